@@ -130,7 +130,7 @@ def judge(setting: Setting, tails: str, where: Location) -> Verdict:
                 undecided.append(demand)
             if failing and demand in sizes:
                 ragged.append(demand)
-        elif condition != real:
+        elif condition != real and (fitting or real == TRUE):  # else only padded copies are passed
             pins.append(condition)
     left = 1 - _work(setting, taken) / _work(setting, sites.all)
     coverage = list(_call_notes(setting, sites))
