@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tvm import te
+from tvm import s_tir, te
 from workloads import (
     DOT_C,
     changed,
@@ -16,7 +16,7 @@ from workloads import (
     random,
 )
 
-from intrinsics import build, call, decl_tensor_intrin, validate
+from intrinsics import build, call, decl_tensor_intrin, tensorize, validate
 
 FIXED = {"sizes": (4, 8, 6)}
 
@@ -27,6 +27,17 @@ FIXED = {"sizes": (4, 8, 6)}
 def test_every_tile_goes_to_the_kernel(shape, roles):
     report = dot_job(shape, (4, 8, 6)).check(dot_kernel(roles=roles, **FIXED), tails="pad")
     assert codes(report) == [] and any("run on padded copies" in line for line in report.coverage)
+
+
+def test_an_array_that_is_always_copied_may_have_any_strides():
+    x, w = te.placeholder((4, 6), name="x"), te.placeholder((5, 6), name="w")
+    t = te.reduce_axis((0, 6))
+    copy = te.compute(w.shape, lambda q, t: w[q, t], "copy")
+    z = te.compute((4, 5), lambda p, q: te.sum(x[p, t] * copy[q, t], t), "z")
+    sch = s_tir.Schedule(te.create_prim_func([x, w, z]))
+    tensorize(sch, sch.get_loops("z")[0], dot_kernel(**FIXED), tails="pad")
+    build(sch)(a := random(4, 6), b := random(5, 6), out := np.empty((4, 5), "float32"))
+    np.testing.assert_allclose(out, a @ b.T, atol=1e-4)
 
 
 def test_the_notes_name_the_cure():
