@@ -4,7 +4,19 @@ import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from .poly import ZERO, Atom, Func, Poly, Sym, apply, poly, product, symbols_of, total
+from .poly import (
+    ZERO,
+    Atom,
+    Func,
+    Poly,
+    Sym,
+    apply,
+    poly,
+    product,
+    symbols_of,
+    total,
+    without_remainders,
+)
 
 Interval = tuple[float, float]
 Ranges = Mapping[Sym, Interval]
@@ -66,6 +78,9 @@ def simplify(p: Poly, ranges: Ranges) -> Poly:
             if high <= 0 or low >= 0:
                 return a if (high <= 0) == (atom.op == "min") else b
         elif (divisor := b.constant) and divisor > 0:
+            joined = without_remainders(a)
+            if all(isinstance(part, Sym) for part in joined.atoms()):
+                a = joined  # the halves of a fused index, which is now split another way
             low, high = interval(a, ranges)
             if high - low < divisor and low // divisor == high // divisor:
                 quotient = int(low // divisor)
