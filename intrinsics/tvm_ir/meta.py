@@ -1,5 +1,7 @@
 """MetaSchedule's interfaces: builders, runners, space generators and the JSON database."""
 
+import codecs
+import json
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -50,22 +52,48 @@ def run_on(runner: Runner, built: Sequence[tuple[Path, nodes.PrimFunc]]) -> Iter
         for path, function in built
     ]
     for result in (future.result() for future in runner.run(inputs)):
-        yield min(map(float, result.run_secs)) if result.run_secs else str(result.error_msg)
+        yield min(map(float, result.run_secs)) if result.run_secs else _cause(result.error_msg)
+
+
+def _cause(message: str | None) -> str:
+    """A runner's message, without the frames of its tracebacks."""
+    lines = str(message).splitlines()
+    return " ".join(line for line in lines if line and not line.startswith((" ", "Traceback")))
 
 
 def open_database(folder: Path | None) -> Database:
     if folder is None:
         return ms.database.MemoryDatabase()
-    folder.mkdir(parents=True, exist_ok=True)
-    for path in (folder / "database_workload.json", folder / "database_tuning_record.json"):
-        if path.exists() and not (content := path.read_bytes()).endswith(b"\n"):
-            with path.open("r+b") as file:  # a search was killed in the middle of a line
-                file.truncate(content.rfind(b"\n") + 1)
     try:
+        folder.mkdir(parents=True, exist_ok=True)
+        workloads = _mended_rows(folder / "database_workload.json")
+        for place, _ in _mended_rows(folder / "database_tuning_record.json"):
+            if place not in range(len(workloads)):
+                raise ValueError("database_workload.json lacks the function of a record")
         return ms.database.JSONDatabase(work_dir=str(folder))
-    except (RuntimeError, ValueError, IndexError) as error:
-        reason = str(error).strip().partition("\n")[0]
+    except (OSError, RuntimeError, ValueError, IndexError) as error:
+        reason = str(error).strip().partition("\n")[0][:200]
         raise ValueError(f"the database in {folder} cannot be read: {reason}") from None
+
+
+def _mended_rows(path: Path) -> list[list[object]]:
+    """TVM crashes on a blank line, and a search that is killed leaves half of one at the end."""
+    content = path.read_bytes() if path.exists() else b""
+    lines, rows, kept = content.removeprefix(codecs.BOM_UTF8).split(b"\n"), [], []
+    for number, line in enumerate(lines, 1):
+        try:
+            row = json.loads(line)
+        except ValueError:
+            row = None
+        if isinstance(row, list) and len(row) == 2:
+            rows.append(row)
+            kept.append(line + b"\n")
+        elif line.strip() and number < len(lines):
+            raise ValueError(f"line {number} of {path.name} is damaged")
+    if (mended := b"".join(kept)) != content:
+        path.with_suffix(".new").write_bytes(mended)
+        path.with_suffix(".new").replace(path)
+    return rows
 
 
 def commit(
