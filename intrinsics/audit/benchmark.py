@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import runpy
 import statistics
 import sys
@@ -88,9 +89,16 @@ def _intrinsics(subjects: Sequence[str]) -> Iterator[Intrinsic]:
     for file in filter(is_file, subjects):
         own = [each for each in _declared_by(Path(file)) if not registry.is_shipped(each)]
         if not (usable := [each for each in own if cpu.features.issuperset(each.features)]):
-            raise ValueError(f"{file} declares no intrinsic that this CPU can run")
+            if own:
+                raise ValueError(f"{file} declares no intrinsic that this CPU can run")
+            raise ValueError(f"{file} declares no intrinsic when it is run, and not as `__main__`")
         yield from usable
-    yield from (registry.choose(name, cpu, caller()) for name in subjects if not is_file(name))
+    for name in (name for name in subjects if not is_file(name)):
+        try:
+            yield registry.choose(name, cpu, caller())
+        except ValidationError as refusal:  # of the command's argument, and not of a kernel
+            (reason,) = refusal.report.diagnostics
+            raise ValueError(f"{reason.message}; {reason.help}") from None
 
 
 def _declared_by(script: Path) -> list[Intrinsic]:
@@ -98,13 +106,19 @@ def _declared_by(script: Path) -> list[Intrinsic]:
         raise ValueError(f"{script} is missing, or is not a file")
     sys.argv = [str(script)]
     sys.path.insert(0, str(script.resolve().parent))
+    absolute, folder = script.absolute(), os.getcwd()
     with watching() as watch, redirect_stdout(sys.stderr):
         try:
-            runpy.run_path(str(script.absolute()), run_name=script.stem)
+            runpy.run_path(str(absolute), run_name=script.stem)
         except ValidationError:
             raise
+        except SystemExit as ending:
+            if ending.code:
+                raise ValueError(f"{script} exited with {ending.code!r}") from None
         except Exception as error:
-            raise ValueError(in_one_line(error, script, script.absolute())) from None
+            raise ValueError(in_one_line(error, script, absolute)) from None
+        finally:
+            os.chdir(folder)  # the next file is named from here
     return watch.declarations
 
 

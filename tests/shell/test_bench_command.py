@@ -34,3 +34,15 @@ def test_a_wrong_kernel_is_not_timed(command):
 def test_an_unknown_size_is_named(command):
     status, _, err = command("bench", "softmax_f32", "--size", "q=3")
     assert status == 2 and "no kernel has a size `q`" in err
+
+
+def test_what_cannot_be_timed_is_a_usage_error(command):
+    Path("leaves.py").write_text("import os\nos.chdir('/')\nraise SystemExit(3)")
+    Path("guarded.py").write_text("import sys\nsys.exit()")
+    for subject, cause in (
+        ("leaves.py", "leaves.py exited with 3"),
+        ("guarded.py", "declares no intrinsic when it is run"),
+        ("nope", "no intrinsic is named `nope`"),
+    ):
+        status, _, err = command("bench", subject)
+        assert status == 2 and cause in err
