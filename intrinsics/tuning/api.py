@@ -46,8 +46,11 @@ def tune(
         raise ValueError(f"`trials` must be an integer from 0 up, not {trials!r}")
     if runner is not None and not meta.is_runner(runner):
         raise TypeError(f"`runner` must be a MetaSchedule runner, not {type(runner).__name__}")
-    cpu, module, names = resolve_target(target), _module_of(func), sorted(constants or ())
-    bound(module["main"], {} if constants is None else constants)
+    if not isinstance(database, str | os.PathLike | None):
+        raise TypeError(f"`database` must be the path of a folder, not {type(database).__name__}")
+    cpu, module = resolve_target(target), _module_of(func)
+    given = bound(module["main"], {} if constants is None else constants)
+    names = sorted(parameter.name for parameter in given.arrays)
     if trials and runner is None and (obstacle := cpu.obstacle()):
         raise ValueError(
             f"candidates for {cpu} cannot be timed, as {obstacle}: pass a `runner`, or `trials=0`"

@@ -58,14 +58,17 @@ class _Site:
     def arrange(self, taken: Sequence[str]) -> LoopRV:
         sch, fit, plan = self._sch, self._fit, self._plan
         reductions = inline(sch, fit.producers)
-        packed = [(self._read_index(fit.operands[n]), fit.operands[n]) for n in plan.packed]
+        for operand in (operand for operand in fit.operands if operand.moved_last):
+            self._transpose(operand, [*reductions, fit.block])
+        operands = (fit.operands[number] for number in plan.packed)
+        packed = [(index, each) for each in operands for index in self._reads_of(self._block, each)]
         if plan.grown:
             multiples = {fit.loops[n].positions[0]: plan.tiles[n] for n in plan.grown}
             sch.pad_einsum(
                 self._block, [multiples.get(p, 1) for p in range(len(sch.get_loops(self._block)))]
             )
         for index, operand in packed:
-            sch.reindex_cache_read(self._block, index, "global", self._panels(operand))
+            sch.reindex_cache_read(self._block, index, "global", self._panels(index, operand))
         output = sch.cache_write(self._block, 0, "global") if plan.caches_output else None
         blocks, tiles, steps, inside = self._split()
         blocks, tiles = (
@@ -79,7 +82,7 @@ class _Site:
         attach(sch, reductions, axis)
         if output is not None and tiles:
             self._attach(output, tiles[-1])
-        elif plan.fuses_consumer and blocks and not reductions:
+        elif plan.fuses_consumer and blocks and not (reductions or fit.fuses_rows):
             self._fuse_consumer(blocks[-1], taken)
         if wants_threads(fit) and math.prod(plan.blocks) > 1:
             sch.parallel(sch.fuse(*blocks))
@@ -112,16 +115,35 @@ class _Site:
             inside.append(within)
         return blocks, tiles, steps, inside
 
-    def _read_index(self, operand: Operand) -> int:
-        names = [region.source.name for region in self._sch.get(self._block).reads]
-        return names.index(operand.load.array.name)
+    def _transpose(self, operand: Operand, blocks: Sequence[str]) -> None:
+        sch, buffer = self._sch, self._fit.buffers[operand.load.array]
+        kept = (n for n in range(len(buffer.shape)) if n not in operand.moved_last)
+        order = [*kept, *operand.moved_last]
+        layout = nodes.IndexMap.from_func(
+            lambda *axes: [axes[n] for n in order],
+            len(order),
+            index_dtype=nodes.dtype_of(buffer.shape[0]),
+        )
+        for block in map(sch.get_sblock, blocks):
+            for index in self._reads_of(block, operand):
+                sch.transform_layout(sch.cache_read(block, index, "global"), ("write", 0), layout)
 
-    def _panels(self, operand: Operand) -> nodes.IndexMap:
+    def _reads_of(self, block: nodes.BlockRV, operand: Operand) -> list[int]:
+        buffer = self._fit.buffers[operand.load.array]
+        reads = enumerate(self._sch.get(block).reads)
+        return [index for index, region in reads if region.source.same_as(buffer)]
+
+    def _panels(self, read: int, operand: Operand) -> nodes.IndexMap:
         """Loops outside the tile; which tile; and then the kernel's axes, the first whole."""
         loops, sizes = self._fit.loops, self._plan.tiles
-        used = frozenset().union(*(index.symbols for index in operand.load.indices))
+        statement = self._sch.get(self._block)
+        axes = statement.iter_vars
+        # TVM wants each variable of the access in the layout, even that of a loop of length 1.
+        used = {v for r in statement.reads[read].region for v in nodes.find_all(r.min, nodes.Var)}
         others = [
-            n for n, lp in enumerate(loops) if n not in operand.loops and lp.parts[0].sym in used
+            n
+            for n, loop in enumerate(loops)
+            if n not in operand.loops and axes[loop.positions[0]].var in used
         ]
 
         def layout(*variables: nodes.Var) -> list[nodes.Expr]:
@@ -140,7 +162,6 @@ class _Site:
                 *(index(n) % sizes[n] for n in split),
             ]
 
-        axes = self._sch.get(self._block).iter_vars
         return nodes.IndexMap.from_func(layout, len(axes), index_dtype=nodes.dtype_of(axes[0].var))
 
     def _fuse_consumer(self, loop: LoopRV, taken: Sequence[str]) -> None:

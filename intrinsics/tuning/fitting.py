@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import combinations, islice
 
 from ..declare.contract import Contract
@@ -13,14 +13,15 @@ from ..match.binding import Binding
 from ..match.search import bindings
 from ..match.tile import read_workload
 from ..symbolic.bounds import Axis, interval, ranges_of
-from ..symbolic.expr import Load, Unsupported, reduce_axes
+from ..symbolic.expr import Array, Load, Unsupported, reduce_axes
 from ..symbolic.nest import Nest
 from ..symbolic.poly import ONE, Poly, Sym, dense_strides
 from ..tvm_ir import nodes
 from ..tvm_ir.nodes import Schedule, ScheduleError
-from ..tvm_ir.read_nest import read_nest
+from ..tvm_ir.read_nest import Handles, read_nest
 
 _LONGEST_CHAIN, _BINDINGS, _ALTERNATIVES = 8, 6, 3
+_DEEP_ENOUGH = 16  # terms in a call; a shorter sum is mostly loads and stores of the output
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Loop:
     parts: tuple[Axis, ...]
     is_reduction: bool
     size: Poly | None  # of the description's axis that it feeds, if it is in the tile
+    stays_whole: bool = False  # as a reduction within the kernel has the same length
 
     @property
     def extent(self) -> int:
@@ -44,6 +46,7 @@ class Operand:
     may_be_packed: bool
     must_be_packed: bool  # its innermost elements are not adjacent
     is_output: bool
+    moved_last: tuple[int, ...] = ()  # axes of an array that is transposed, as it cannot be packed
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +57,16 @@ class Fit:
     loops: tuple[Loop, ...]
     operands: tuple[Operand, ...]
     inner: tuple[Axis, ...]  # the reductions of those blocks
+    idle: int = 1  # the product of the kernel's fixed sizes that no loop feeds
+    buffers: Mapping[Array, nodes.Buffer] = field(default_factory=dict)  # names may repeat
     has_consumer: bool = False
+    reads_output: bool = False  # as `C += A @ B` does; a fresh copy would lack what it held
     is_parallel: bool = True
+
+    @property
+    def fuses_rows(self) -> bool:
+        """Then a tile is no box of the output, and TVM miscomputes what a stage beside it needs."""
+        return any(loop.parts[1:] for loop in self.loops if not loop.is_reduction)
 
     @property
     def work(self) -> int:
@@ -77,7 +88,7 @@ class Fit:
         return int(count) * nodes.DataType(operand.load.dtype).bits // 8
 
 
-def fits(sch: Schedule, block: str, intrinsic: Intrinsic) -> list[Fit]:
+def fits(sch: Schedule, block: str, intrinsic: Intrinsic) -> Iterator[Fit]:
     """The best ways for the kernel to compute the block, with as few producers as it takes."""
     producers = _producers(sch, block)[-_LONGEST_CHAIN:]
     for count in range(len(producers) + 1):
@@ -85,14 +96,28 @@ def fits(sch: Schedule, block: str, intrinsic: Intrinsic) -> list[Fit]:
         try:
             axis = trial.add_unit_loop((trial.get_loops(block) or [trial.get_sblock(block)])[0])
             attach(trial, inline(trial, chain), axis)
-            nest = read_nest(trial.mod["main"], trial.get_sref(axis))[0]
-            found = sorted(_fits(intrinsic, block, chain, nest), key=_merit, reverse=True)
+            nest, handles = read_nest(trial.mod["main"], trial.get_sref(axis))
+            found = _fits(intrinsic, block, chain, nest, may_fuse=True)
         except (ScheduleError, Unsupported):
             continue
         if found:
-            has_consumer = bool(sch.get_consumers(block))
-            return [replace(fit, has_consumer=has_consumer) for fit in found[:_ALTERNATIVES]]
-    return []
+            yield from (_in_context(sch, fit, handles) for fit in found)
+            if all(fit.fuses_rows for fit in found):  # the kernel may need a dense output
+                found = _fits(intrinsic, block, chain, nest, may_fuse=False)
+                yield from (_in_context(sch, fit, handles) for fit in found)
+            return
+
+
+def _in_context(sch: Schedule, fit: Fit, handles: Handles) -> Fit:
+    statement = sch.get(sch.get_sblock(fit.block))
+    first_step = statement.body if statement.init is None else statement.init
+    read = (load.source for load in nodes.find_all(first_step, nodes.TensorLoad))
+    return replace(
+        fit,
+        buffers=handles.buffers,
+        has_consumer=bool(sch.get_consumers(fit.block)),
+        reads_output=any(map(statement.writes[0].source.same_as, read)),
+    )
 
 
 def inline(sch: Schedule, producers: Sequence[str]) -> list[str]:
@@ -119,16 +144,23 @@ def _producers(sch: Schedule, block: str) -> list[str]:
     return [name for name in names_in_order if name in found]
 
 
-def _fits(intrinsic: Intrinsic, block: str, chain: tuple[str, ...], nest: Nest) -> Iterator[Fit]:
-    """With as many loops in the tile as any order allows."""
+def _fits(
+    intrinsic: Intrinsic, block: str, chain: tuple[str, ...], nest: Nest, may_fuse: bool
+) -> list[Fit]:
+    """The best, of those with as many loops in the tile as any order allows."""
     contract, loops = intrinsic.contract, nest.stages[-1].loops[1:]
+    is_reducer = any(map(reduce_axes, contract.description.values))
+    if is_reducer and not any(stage.block.reduce for stage in nest.stages):
+        return []  # a matrix tile could compute `x * y`, with a call for each element
     long = [loop for loop in loops if loop.extent != 1]
     stored = nest.stages[-1].bindings
     reducing = {s for axis in nest.stages[-1].block.reduce for s in stored[axis.sym].symbols}
     whole = [loop for loop in long if loop.sym in reducing and "update" not in contract.roles]
     free = [loop for loop in long if loop not in whole]
-    if not any(_bindings(contract, nest, whole)):  # then the formulas differ
-        return
+    # A kernel that reduces a row and then maps it, as softmax does, cannot do without the row.
+    least = [whole, [*whole, *free[-1:]]] if nest.stages[1:] else [whole]
+    if not any(any(_bindings(contract, nest, inside)) for inside in least):
+        return []  # the formulas differ
     for count in range(len(free), -1, -1):
         choices = ([*whole, *chosen] for chosen in combinations(free, count))
         found = (
@@ -136,9 +168,9 @@ def _fits(intrinsic: Intrinsic, block: str, chain: tuple[str, ...], nest: Nest) 
             for chosen in choices
             for binding in _bindings(contract, nest, chosen)
         )
-        if usable := list(filter(None, found)):
-            yield from usable
-            return
+        if usable := [fit for fit in found if fit and (may_fuse or not fit.fuses_rows)]:
+            return sorted(usable, key=_merit, reverse=True)[:_ALTERNATIVES]
+    return []
 
 
 def _bindings(contract: Contract, nest: Nest, inside: Sequence[Axis]) -> Iterator[Binding]:
@@ -182,9 +214,18 @@ def _fit(
         *((a.extent, g) for a, g in groups),
         *((None, (o,)) for o in own if o.sym not in inside),
     ]
+    axes, fed = contract.description.all_axes, [axis for axis, _ in groups]
+    within = {s for a in axes if binding.groups[a.sym] and a not in fed for s in a.extent.symbols}
+    idle = math.prod(a.extent.constant or 1 for a in axes if not binding.groups[a.sym])
     loops = sorted(
         (
-            Loop(tuple(position[p.sym] for p in g), g, g[0].sym in reducing, size)
+            Loop(
+                positions=tuple(position[p.sym] for p in g),
+                parts=g,
+                is_reduction=g[0].sym in reducing,
+                size=size,
+                stays_whole=size is not None and not within.isdisjoint(size.symbols),
+            )
             for size, g in parts
         ),
         key=lambda loop: (loop.is_reduction, loop.positions),
@@ -200,23 +241,51 @@ def _fit(
         )
         is_output = wanted.array in contract.description.outputs
         is_lone = sum(other.array is found.array for _, other in pairs) == 1
-        is_plain = all(isinstance(i.atom, Sym) or not i for i in (*found.indices, *wanted.indices))
-        may_be_packed = is_lone and is_plain and not (inner or is_output)
-        if is_apart and not may_be_packed:
+        # A copy of a window repeats elements, so it is made only where there is no other way.
+        is_copyable = _is_plain(found) or (is_apart and not inner and _is_affine(found))
+        may_be_copied = is_lone and is_copyable and _is_plain(wanted) and not is_output
+        if is_apart and not may_be_copied:
             return None
+        moved_last = _innermost_axes(wanted, found, binding) if is_apart and inner else ()
         followed = (
             by_axis.get(index.atom) for index in wanted.indices if isinstance(index.atom, Sym)
         )
-        axes = tuple(number for number in followed if number is not None)
-        operands.append(Operand(found, axes, may_be_packed, is_apart, is_output))
-    return Fit(intrinsic, block, chain, tuple(loops), tuple(operands), inner)
+        numbers = tuple(number for number in followed if number is not None)
+        operands.append(
+            Operand(
+                load=found,
+                loops=numbers,
+                may_be_packed=may_be_copied and not inner,
+                must_be_packed=is_apart and not inner,
+                is_output=is_output,
+                moved_last=moved_last,
+            )
+        )
+    return Fit(intrinsic, block, chain, tuple(loops), tuple(operands), inner, idle)
 
 
-def _merit(fit: Fit) -> tuple[int, float, int, int]:
+def _innermost_axes(wanted: Load, found: Load, binding: Binding) -> tuple[int, ...]:
+    """Those of the workload's array along which the kernel's last axis runs."""
+    loops = {loop.sym for sym in wanted.indices[-1].symbols for loop in binding.groups.get(sym, ())}
+    return tuple(n for n, index in enumerate(found.indices) if not loops.isdisjoint(index.symbols))
+
+
+def _is_plain(load: Load) -> bool:
+    return all(isinstance(index.atom, Sym) or not index for index in load.indices)
+
+
+def _is_affine(load: Load) -> bool:
+    terms = (term for index in load.indices for term in index.terms)
+    return all(isinstance(atom, Sym) for term in terms for atom in term)
+
+
+def _merit(fit: Fit) -> tuple[int, int, float, int, int, int]:
     inside = [loop for loop in fit.loops if loop.size is not None]
     fixed = (
         (loop.extent, loop.size.constant) for loop in inside if loop.size and loop.size.constant
     )
     filled = math.prod(extent / (-(-extent // size) * size) for extent, size in fixed)
-    packs = sum(operand.must_be_packed for operand in fit.operands)
-    return len(inside), round(filled, 1), -packs, math.prod(loop.extent for loop in inside)
+    packs = sum(operand.must_be_packed or bool(operand.moved_last) for operand in fit.operands)
+    depth = min(math.prod(loop.extent for loop in inside if loop.is_reduction), _DEEP_ENOUGH)
+    size = math.prod(loop.extent for loop in inside)
+    return len(inside), -fit.idle, round(filled, 1), depth, -packs, size

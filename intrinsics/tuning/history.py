@@ -35,7 +35,7 @@ class History:
         self.winners: dict[int, Candidate] = {}  # by the trials of the search that chose it
         for text, seconds in meta.annotated_records(database, KEY):
             note = json.loads(unquote(text))
-            if (note["version"], note["key"]) == (VERSION, self._key):
+            if note["version"] == VERSION and note["key"] == self._key:
                 candidate = tuple(
                     self._choice(place, *each) for place, each in enumerate(note["plans"])
                 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 
 from ..symbolic.expr import symbols
 from ..symbolic.numeric import evaluate
+from ..symbolic.poly import Sym
 from .fitting import Fit, Loop
 
 _BLOCKS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
@@ -43,6 +44,17 @@ class Choices:
         """For each loop, ascending."""
         return [self._sizes(loop) for loop in self.fit.loops]
 
+    def allows(self, tiles: Sequence[int]) -> bool:
+        """Whether the sizes go together, as `tiles` tests each by itself."""
+        values: dict[Sym, int] = {}
+        for loop, size in zip(self.fit.loops, tiles):
+            sym = None if loop.size is None else loop.size.atom
+            if isinstance(sym, Sym) and values.setdefault(sym, size) != size:
+                return False
+        requires = self.fit.intrinsic.contract.requires
+        joint = (c for c in requires if len(symbols(c)) > 1 and symbols(c) <= values.keys())
+        return all(evaluate(condition, values) for condition in joint)
+
     def tile_count(self, plan: Plan, number: int) -> int:
         return -(-self.fit.loops[number].extent // plan.tiles[number])
 
@@ -64,6 +76,8 @@ class Choices:
         spatial = [n for n in numbers if not self.fit.loops[n].is_reduction]
         is_split = any(self.tile_count(plan, n) > 1 for n in numbers if n not in spatial)
         needed = (n for n, operand in enumerate(self.fit.operands) if operand.must_be_packed)
+        caches_output = plan.caches_output and not (self.fit.fuses_rows or self.fit.reads_output)
+        may_fuse = (self.fit.has_consumer or plan.grown) and not self.fit.fuses_rows
         return replace(
             plan,
             packed=tuple(sorted({*plan.packed, *needed})),
@@ -71,8 +85,9 @@ class Choices:
             swaps_blocks=plan.swaps_blocks and sum(plan.blocks[n] > 1 for n in spatial) > 1,
             swaps_tiles=plan.swaps_tiles
             and sum(self.tiles_in_a_block(plan, n) > 1 for n in spatial) > 1,
-            sums_inside=is_split and (plan.sums_inside or plan.caches_output),
-            fuses_consumer=plan.fuses_consumer or not (self.fit.has_consumer or plan.grown),
+            sums_inside=is_split and (plan.sums_inside or caches_output),
+            caches_output=caches_output,
+            fuses_consumer=plan.fuses_consumer or not may_fuse,
         )
 
     def neighbours(self, plan: Plan) -> Iterator[Plan]:
@@ -93,9 +108,9 @@ class Choices:
                     now = getattr(plan, name)
                     place = values.index(now[number]) + step
                     if 0 <= place < len(values):
-                        yield changed(
-                            plan, name, (*now[:number], values[place], *now[number + 1 :])
-                        )
+                        new = (*now[:number], values[place], *now[number + 1 :])
+                        if name == "blocks" or self.allows(new):
+                            yield changed(plan, name, new)
 
     def balance(self, plan: Plan, threads: int) -> float:
         """The share of the time for which the threads are busy, if each takes as many blocks."""
@@ -114,7 +129,8 @@ class Choices:
     def _growable(self, plan: Plan) -> list[int]:
         loops = self.fit.loops
         fixed = (n for n in self._spatial if (size := loops[n].size) and size.constant)
-        is_simple = not self.fit.inner and len(self._spatial) < len(loops)
+        is_einsum = all(operand.may_be_packed or operand.is_output for operand in self.fit.operands)
+        is_simple = is_einsum and not self.fit.reads_output and len(self._spatial) < len(loops)
         return [
             n
             for n in fixed
@@ -125,7 +141,7 @@ class Choices:
         contract, extent = self.fit.intrinsic.contract, loop.extent
         if loop.size is None or loop.size.constant:
             return [loop.size.constant or 1 if loop.size else 1]
-        if len(loop.size.symbols) != 1:
+        if loop.stays_whole or len(loop.size.symbols) != 1:
             return [extent]
         (sym,) = loop.size.symbols
         values = {sym: np.arange(1, min(extent, 1 << 20) + 1)}

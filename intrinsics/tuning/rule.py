@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 
 from ..target.caches import Caches
 from .fitting import Fit, Operand
@@ -85,7 +86,16 @@ def _tiles(choices: Choices, machine: Machine) -> tuple[int, ...]:
         and shrink(spatial)
     ):
         pass
-    return tuple(sizes)
+    return _allowed(choices, tuple(sizes))
+
+
+def _allowed(choices: Choices, sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """The largest tile within these sizes that meets all of `requires`; of those, the squarest."""
+    if choices.allows(sizes):
+        return sizes
+    options = ([n for n in each if n <= most] for each, most in zip(choices.tiles, sizes))
+    smaller = sorted(product(*options), key=lambda tile: (-math.prod(tile), sum(tile)))
+    return next(filter(choices.allows, smaller), sizes)
 
 
 def _tile_count(fit: Fit, numbers: list[int], sizes: list[int]) -> int:

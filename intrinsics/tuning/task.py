@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ..check.kernel import compile_kernel
@@ -80,7 +80,9 @@ def make_task(
     seed: int = 0,
 ) -> Task:
     """Each kernel that fits is fully validated. Raises `ValidationError`, such as `NoFit`."""
-    listed = [wanted] if isinstance(wanted, str | Intrinsic) else list(wanted)
+    listed = (
+        list(wanted) if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
+    )
     if not listed:
         raise ValueError("there is no intrinsic to tune with")
     intrinsics = list(dict.fromkeys(registry.choose(each, cpu, where) for each in listed))
@@ -121,7 +123,7 @@ def _plain_blocks(sch: Schedule) -> list[str]:
 
 def _first_that_works(
     task: Task,
-    found: list[Fit],
+    found: Iterable[Fit],
     constants: Collection[str],
     misses: list[Report],
     where: Location,
@@ -164,7 +166,7 @@ def _why_not(
     if len(intrinsic.contract.description.results) > 1 or not reports:
         message = (
             f"`{intrinsic.name}` cannot be placed: that takes a kernel with one result, "
-            "and a block in loops of its own"
+            "and a block that is not empty, in loops of its own"
         )
         fix = "give an unscheduled function, or schedule this one and call `tensorize`"
         return Refusal(finding("compute-mismatch", where, message, fix)).report

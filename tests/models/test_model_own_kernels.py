@@ -29,7 +29,9 @@ void finish(float *c, const float *bias, long m, long n, long ldc) {
 """
 
 
-def product(sizes=None, limits=lambda m, n, k: [], first=0, is_layer=False, is_dense=False):
+def product(
+    sizes=None, limits=lambda m, n, k: [], first=0, is_layer=False, is_dense=False, updates=True
+):
     m, n, k = sizes or map(te.var, "mnk")
     a, b = te.placeholder((m, k), name="a"), te.placeholder((k, n), name="b")
     bias, r = te.placeholder((n,), name="bias"), te.reduce_axis((0, k), name="r")
@@ -40,6 +42,8 @@ def product(sizes=None, limits=lambda m, n, k: [], first=0, is_layer=False, is_d
         (a, b, *bias), (c,) = ins, outs
         lda, ldb, ldc = (x.shape[1] if is_dense else x.strides[0] for x in (a, b, c))
         reset, update = call("reset", c, m, n, ldc), call("update", a, b, c, m, n, k, lda, ldb, ldc)
+        if not updates:
+            return [reset, update]
         return (
             [reset, update, call("finish", c, *bias, m, n, ldc)] if bias else (None, reset, update)
         )
@@ -81,17 +85,29 @@ def test_a_users_activation_is_taken_out_of_the_shipped_epilogue():
     assert last == ("relu", "relu4")
 
 
+@pytest.mark.thorough
+def test_a_tile_of_dense_operands_gets_them_packed():
+    compiled = checked(DENSE, intrinsics=[product((4, 4, 4), is_dense=True)])
+    assert outcomes(compiled)[0] == ("matmul", "sums")
+
+
+@pytest.mark.thorough
+def test_a_product_leaves_a_convolution_with_a_window_alone():
+    model = model_of("g (float[1,4,6,6] x) => (y) { y = Conv(x, w) }", w=(4, 4, 3, 3))
+    assert "serves only 1x1 convolutions" in str(checked(model, intrinsics=[product()]).report)
+
+
 def test_a_wrong_kernel_is_refused():
     with pytest.raises(ValidationError, match="wrong-result"):
         compile_model(DENSE, intrinsics=[product(first=1)])
 
 
 def test_a_kernel_that_nearly_fits_is_explained():
-    report = checked(DENSE, intrinsics=[product((4, 4, 4), is_dense=True)]).report
+    report = checked(DENSE, intrinsics=[product((4, 4, 4), updates=False)]).report
     (placement,) = report
     assert placement.kernels[0].startswith("gemm_f32")
-    assert "stride-mismatch" in placement.reason
-    assert "`sums` was not used: [stride-mismatch]" in str(report)
+    assert "missing-update" in placement.reason
+    assert "`sums` was not used: [missing-update]" in str(report)
 
 
 def test_offload_warns_of_a_kernel_that_matches_nothing():

@@ -9,6 +9,7 @@ from ...declare.intrinsic import Intrinsic
 from ...diagnostics import caller
 from ...schedule.constants import with_first
 from ...schedule.finishing import finished
+from ...symbolic.expr import Load, loads
 from ...target.cpu import Cpu
 from ...tuning.task import NoFit, make_task
 from ...tvm_ir import nodes
@@ -42,8 +43,8 @@ class Fit:
 class UserKernels:
     def __init__(self, intrinsics: Iterable[Any], cpu: Cpu) -> None:
         given = [intrinsics] if isinstance(intrinsics, str | Intrinsic) else intrinsics
-        self._intrinsics = [registry.choose(wanted, cpu, caller()) for wanted in given]
-        self._cpu = cpu
+        self._cpu, self._where = cpu, caller()
+        self._intrinsics = [registry.choose(wanted, cpu, self._where) for wanted in given]
         self._fits: list[tuple[nodes.PrimFunc, list[int], Fit]] = []
         self._misses = {i.name: "no operator computes what it describes" for i in self._intrinsics}
         self._used: set[str] = set()
@@ -98,7 +99,7 @@ class UserKernels:
             return Fit()
         try:
             task = make_task(
-                nodes.IRModule({"main": function}), intrinsic, self._cpu, constants, caller()
+                nodes.IRModule({"main": function}), intrinsic, self._cpu, constants, self._where
             )
         except NoFit as miss:
             if all(d.code == "compute-mismatch" for d in miss.report.diagnostics):
@@ -109,7 +110,20 @@ class UserKernels:
         fit, _ = task.by_rule[-1]
         if fit.has_consumer or task.sites[1:]:
             return Fit()
+        if _needs_a_window(intrinsic, [operand.load for operand in fit.operands]):
+            self._misses[intrinsic.name] = "a matrix tile serves only 1x1 convolutions"
+            return Fit()
         return Fit(task.tensorized(task.by_rule)[0], intrinsic.name)
+
+
+def _needs_a_window(intrinsic: Intrinsic, accesses: Sequence[Load]) -> bool:
+    """A product could take a convolution a tap at a time, in place of kernels made for it."""
+
+    def has_window(accesses: Iterable[Load]) -> bool:
+        return any(len(index.symbols) > 1 for load in accesses for index in load.indices)
+
+    own = loads(intrinsic.contract.description.everything)
+    return len(accesses) > 2 and has_window(accesses) and not has_window(own)
 
 
 def _as_one_function(chain: Chain, cpu: Cpu) -> tuple[Any, list[Any]] | None:
@@ -118,7 +132,9 @@ def _as_one_function(chain: Chain, cpu: Cpu) -> tuple[Any, list[Any]] | None:
         return None
     inner = {variable for variable, _ in chain}
     operands = (x for _, call in chain for x in tensor_arguments(call) if x not in inner)
-    parameters = {x: relax.Var("x", x.ty) for x in operands if not is_constant(x) or shape_of(x)}
+    arrays = dict.fromkeys(x for x in operands if not is_constant(x) or shape_of(x))
+    # The rule knows the constants by their names.
+    parameters = {x: relax.Var(f"x{place}", x.ty) for place, x in enumerate(arrays)}
     builder, values = relax.BlockBuilder(), dict(parameters)
     with builder.function("main", list(parameters.values())):
         with builder.dataflow():
