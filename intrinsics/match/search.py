@@ -10,6 +10,7 @@ from ..symbolic.expr import Expr, Reduce, loads, substitute
 from ..symbolic.poly import ZERO, Poly, Sym
 from .binding import Binding, Solver, address
 from .mapping import assignments
+from .sums import with_flat_sums
 from .tile import Tile, Workload
 from .unify import Pairing, Unifier, pair_loads
 
@@ -63,6 +64,14 @@ def _pairings(contract: Contract, workload: Workload, tile: Tile) -> Iterator[Pa
         return  # resetting the output would destroy an input
     unifier = Unifier(workload.nest.tables)
 
+    def as_written_or_flat(wanted: Expr, found: Expr, so_far: Pairing) -> Iterator[Pairing]:
+        is_paired = False
+        for paired in unifier.pair(wanted, found, so_far):
+            is_paired = True
+            yield paired
+        if not is_paired and (flat := with_flat_sums(wanted)) != wanted:
+            yield from Unifier(workload.nest.tables).pair(flat, with_flat_sums(found), so_far)
+
     def extended(number: int, left: tuple[Tile, ...], so_far: Pairing) -> Iterator[Pairing]:
         if not left:
             yield so_far
@@ -73,7 +82,7 @@ def _pairings(contract: Contract, workload: Workload, tile: Tile) -> Iterator[Pa
                 continue
             start = replace(so_far, axes=(*so_far.axes, (result.axes, part.spatial)))
             for stored in pair_loads(result.store, part.store, start):
-                for paired in unifier.pair(result.value, part.value, stored):
+                for paired in as_written_or_flat(result.value, part.value, stored):
                     yield from extended(number + 1, left[:place] + left[place + 1 :], paired)
 
     for pairing in extended(0, tile.parts, Pairing()):
