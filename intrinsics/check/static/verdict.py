@@ -102,7 +102,9 @@ def judge(setting: Setting, tails: str, where: Location) -> Verdict:
         if on_copies
         else [s for s in sites.all if s not in taken]
     )
-    if not (taken or on_copies) or (is_fixed and _has_full_tile(setting, sites, unpadded)):
+    # A condition on a run-time scalar may hold for some full tiles, and not for others.
+    is_left = _has_full_tile(setting, sites, unpadded) and not _has_full_tile(setting, sites, taken)
+    if not (taken or on_copies) or (is_fixed and is_left):
         return _no_tile_fits(setting, usage, sites, sizes, where, padding.obstacle)
     # One layout usually breaks several strides at once; the innermost, which is last, says it best.
     unmet: dict[Hashable, Diagnostic] = {}
