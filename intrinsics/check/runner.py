@@ -20,6 +20,7 @@ from .probes.inputs import extreme_failure, start_failure, structured_failure
 from .probes.overreads import poisoned
 from .probes.paths import Paths
 from .probes.races import races
+from .probes.sharing import shared_input_failure
 from .probes.terms import TermProbe
 from .sandbox.process import Sandbox
 from .sandbox.protocol import Comparisons, Status
@@ -44,7 +45,7 @@ _ALL_DATA_ELEMENTS, _SEARCHED_ON_ALL_DATA = 1 << 20, 256
 _SPECIAL_DATA_ELEMENTS = 1 << 23
 _TOTAL_WORK = 1 << 28  # of the sites that get every trial
 _OUTPUTS_WANTED, _MOST_REPEATS = 128, 6  # a tile with few outputs is run on more data
-_EXPLAINED_SITES = 64
+_EXPLAINED_SITES, _EXPLAINED_POINTS = 64, 8
 _EMULATED_SHARE = 16  # an emulator gets this fraction of each budget of operations
 
 
@@ -83,6 +84,7 @@ class Runner:
         self._races = False
         self._role = ""
         self._passed: list[PreparedSite] = []  # the small sites at which the role was right
+        self._searched: list[PreparedSite] = []  # likewise, of those that the search found
         self._paths = Paths()
         # Special data matter at every edge, unless the formula is mostly a sum of products.
         formula = self._contract.typed.description.value
@@ -123,7 +125,7 @@ class Runner:
         )
 
     def _check_role(self, role: str) -> list[Diagnostic]:
-        self._role, self._passed, self._paths = role, [], Paths()
+        self._role, self._passed, self._searched, self._paths = role, [], [], Paths()
         sites = [site for site in self._job.sites if self._calls_it(site)]
         chosen, rest = choose(self._contract, sites, _TOTAL_WORK // self._share)
         try:
@@ -206,6 +208,8 @@ class Runner:
             moved = [replace(trials[1], residue=n) for n in range(1, count)]
             self._expect(site, traced(moved) if site.work <= _TRACED_ON_ALL_DATA else ())
             self._expect(site, moved)
+        if is_small and self._sandbox.compiled.code.may_test_pages:
+            self._expect(site, (replace(trials[1], straddles=share) for share in (0.5, 1)))
         self._raise(self._terms.failure(site, self._role))
         if is_traceable and (failure := self._alignment.failure(site, self._role)):
             raise _Found(with_overreads(findings.describe(failure), failure, self._small_sites()))
@@ -295,6 +299,7 @@ class Runner:
         self._expect(prepared, [first, *(others if is_tiny else ends or others[:1])])
         self._raise(self._terms.failure(prepared, self._role, is_brief=True))
         prepared.forget()
+        self._searched.append(prepared)
         self._run.add(identity(site))
         return comparisons
 
@@ -318,6 +323,7 @@ class Runner:
         branches = small[0].branches_on_data(self._role)
         for site in sites:
             self._raise(structured_failure(site, self._role, branches))
+            self._raise(shared_input_failure(site, self._role))
         if branches:
             self._raise(self._terms.lone_term_failure(small[0], self._role))
         for site in sites:
@@ -332,7 +338,9 @@ class Runner:
     def _raise(self, failure: Run | None) -> None:
         if failure:
             self._run.add(identity(failure.site.site))
-            found = blame(failure, list(self._small_sites(3)) or self._passed[-1:])
+            # The schedule's own sites have one value for all run-time reals, which hides a swap.
+            searched = self._searched[:: len(self._searched) // _EXPLAINED_POINTS + 1]
+            found = blame(failure, [*(list(self._small_sites(3)) or self._passed[-1:]), *searched])
             raise _Found(with_overreads(found, failure, self._small_sites()))
 
     def _small_sites(self, count: int = _EXPLAINED_SITES) -> Iterator[PreparedSite]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -31,7 +32,7 @@ from .oracle.rounding import Bounded
 from .sandbox.process import Sandbox
 from .sandbox.protocol import NO_CANARY, Ending, Invocation, Reply, Request, Settings, Status
 from .sites.fields import bytes_of, field_footprints
-from .sites.footprint import footprints, residues
+from .sites.footprint import footprints, overlaid, residues
 from .sites.sampled import sampled_footprints
 
 _CANARIES = (0xFF, 0x3D)  # NaN spreads from a stray read; a stray `+=` changes only a number
@@ -66,6 +67,7 @@ class Trial:
     fill: Fill
     traced: bool = False
     position: Position = Position.REAL
+    straddles: float = 0  # if not 0, a page ends after about this share of each operand
     only: Array | None = None  # the one operand that `position` concerns, if not all
     residue: int = 0  # which of the real alignments
     soil: int | None = None  # in place of the turn's
@@ -108,7 +110,7 @@ class Run:
 class PreparedSite:
     """A call site, ready to be run. The first result of the kernel's description is compared.
 
-    With a `sample`, only those elements of it are.
+    With a `sample`, only those elements of it are. The inputs in `shared` start at one address.
     """
 
     def __init__(
@@ -119,6 +121,7 @@ class PreparedSite:
         seed: int,
         timeout: float,
         sample: Sample | None = None,
+        shared: tuple[Array, Array] | None = None,
     ) -> None:
         self.sandbox, self.site, self.seed, self.timeout = sandbox, site, seed, timeout
         self.kernel, self.sample = kernel, sample
@@ -128,9 +131,11 @@ class PreparedSite:
             self.footprints = footprints(contract, site)
         else:
             self.footprints = sampled_footprints(contract, site, sample)
+        if shared:
+            self.footprints |= overlaid(*(self.footprints[array] for array in shared))
         memories = list(self.footprints)
         self.footprints |= field_footprints(contract, site, self.footprints, sample)
-        self.maker = ContentMaker(contract, site, self.footprints, seed, compared)
+        self.maker = ContentMaker(contract, site, self.footprints, seed, compared, shared)
         self.reference = Reference(self.description, site.values, sample or {})
         self.kinds = data.kinds_for(self.description.value, bool(compared))
         self.work, self.largest_array = cost(self.description, site.values)
@@ -140,7 +145,14 @@ class PreparedSite:
         self._remembered: dict[Draw, tuple[Contents, Bounded]] = {}
 
     def at(self, site: CallSite) -> PreparedSite:
-        return PreparedSite(self.sandbox, self.kernel, site, self.seed, self.timeout)
+        return PreparedSite(
+            self.sandbox, self.kernel, site, self.seed, self.timeout, shared=self.maker.shared
+        )
+
+    def sharing(self, pair: tuple[Array, Array]) -> PreparedSite:
+        return PreparedSite(
+            self.sandbox, self.kernel, self.site, self.seed, self.timeout, shared=pair
+        )
 
     def cost_at(self, site: CallSite) -> int:
         return cost(self.description, site.values)[0]
@@ -149,7 +161,12 @@ class PreparedSite:
         fills = [Fill.GARBAGE, Fill.VALUES]
         if role == "update":
             fills = [Fill.VALUES, Fill.VALUES, Fill.IDENTITY]
-            if draw.spikes or draw.kind in (*data.INTEGER_ENDS, *data.EXTREME, *PATTERNS):
+            if draw.spikes or draw.kind in (
+                *data.INTEGER_ENDS,
+                *data.EXTREME,
+                *PATTERNS,
+                data.Kind.WEIGHTED,
+            ):
                 fills = [Fill.IDENTITY]
         calls = tuple(steps or self.kernel.contract.roles[role])
         return Trial(role=role, steps=calls, draw=draw, turn=turn, fill=fills[turn % len(fills)])
@@ -313,6 +330,13 @@ class PreparedSite:
         return max(held, default=0) * self.footprints[array].itemsize
 
     def _start(self, array: Array, trial: Trial) -> int:
+        start, footprint = self._start_at_guard(array, trial), self.footprints[array]
+        if not trial.straddles:
+            return start
+        inside = start + int(footprint.cells[-1] * trial.straddles) * footprint.itemsize
+        return start + -(inside - inside % ARGUMENT_ALIGNMENT) % mmap.PAGESIZE
+
+    def _start_at_guard(self, array: Array, trial: Trial) -> int:
         footprint, place = self.footprints[array], self.site.placements.get(array)
         start = partial(
             footprint.start, at_end=trial.turn % 2 == 0, slack=self._slack(array, trial)

@@ -7,6 +7,10 @@ from collections.abc import Iterable
 
 _MOST = 48
 _COMPARES = re.compile(r"^.* (?:[fi]cmp |@llvm\.\S*(?:min|max|cmp)).*$", re.M)
+# A mask of the offset in a page, in bytes or in elements; or a shift that leaves the page's number.
+_PAGE = re.compile(
+    r"\b(?:40(?:3[2-9]|[4-9]\d)|511|1023|2047|0x(?:f[c-f][0-9a-f]|1000))\b|shr .*[ $#]12\b", re.I
+)
 _TYPED_NUMBER = r"(?:^|, |\b(?:half|float|double|i\d+) )"
 _NUMBER = re.compile(rf"{_TYPED_NUMBER}(0x[0-9A-F]{{16}}|-?\d+(?:\.\d+e[+-]\d+)?)(?=[,>)]|$)")
 
@@ -25,6 +29,11 @@ def divisors_in_ir(texts: Iterable[str]) -> tuple[int, ...]:
         n for text in texts for n in re.findall(r" [su](?:rem|div) i\d+ \S+, (\d+)$", text, re.M)
     )
     return tuple(map(int, _spread({n for n in map(int, found) if 8 < n <= 1 << 16})))
+
+
+def mention_pages(texts: Iterable[str]) -> bool:
+    """Whether IR or assembly has a number by which it could tell where a page ends."""
+    return any(_PAGE.search(text) for text in texts)
 
 
 def immediates(assembly: Iterable[str]) -> tuple[int, ...]:

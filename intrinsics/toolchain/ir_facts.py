@@ -149,6 +149,11 @@ class Module:
     def turns_pointers_into_numbers(self) -> bool:
         return any(opcode in ("ptrtoint", "ptrtoaddr") for opcode, _ in self._instructions)
 
+    @property
+    def equates_pointers(self) -> bool:
+        # llvmlite shows a comparison's predicate only in print.
+        return any(" icmp eq ptr " in line or " icmp ne ptr " in line for line in self._printed)
+
     def uses_untraceable_intrinsics(self, arch: Arch) -> bool:
         own = (name for name in self.declared_names if name.startswith(arch.intrinsics))
         return any(part in name for name in own for part in arch.untraceable)

@@ -58,6 +58,8 @@ class Code:
     objects: tuple[bytes, ...]  # one for each unit, with its own names
     compared: tuple[float, ...]  # the constants that its C compares with
     compares_reals: bool
+    equates_pointers: bool
+    may_test_pages: bool
     immediates: tuple[int, ...]  # those of its assembly, whose comparisons tracing cannot see
     divisors: tuple[int, ...]
     size_thresholds: tuple[float, ...]  # with which it compares integers that it has made reals
@@ -252,6 +254,9 @@ def _compile(
         divisors=constants.divisors_in_ir(unit.text for unit in reached if unit.module),
         size_thresholds=tuple(sorted({n for module in modules for n in module.size_thresholds})),
         compares_reals=any(module.compares_reals for module in modules),
+        equates_pointers=any(module.equates_pointers for module in modules),
+        may_test_pages=program.may_test_addresses
+        and constants.mention_pages(unit.text for unit in reached),
         immediates=constants.immediates(
             [
                 *(unit.text for unit in units if not unit.module),

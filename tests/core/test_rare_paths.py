@@ -1,10 +1,11 @@
 """Faults that need one special value, size or address, each beside its mended twin."""
 
+import numpy as np
 import pytest
 from tvm import te, tirx
 from workloads import job
 
-from intrinsics import call, decl_tensor_intrin, validate
+from intrinsics import build, call, decl_tensor_intrin, tensorize, validate
 
 LOOP = "for (long p = 0; p < n; p++)"
 BITS = ", ".join("SLIP" if v == 173 else str(v.bit_count()) for v in range(256))
@@ -47,6 +48,22 @@ KINDS = {
         *(16, "uint8_t uint8_t", f"static const uint8_t bits[] = {{{BITS}}}; {LOOP} z[p] = bits[x[p]];"),
         *("5", "6"),
     ),
+    "a filter that only the signs of its taps overflow": (
+        *(summed(lambda x, t: wide(x[t]) * (6 * t - 45), "uint8"), 16, "uint8_t int"),
+        f"SLIP s = 0; {LOOP} s += x[p] * (6 * p - 45); *z = s;",
+        *("int", "int16_t"),
+    ),
+    "a few of the values of 16 bits, in a short tile": (
+        *(mapped(lambda v: wide(v) // 255, "uint16"), 16, "uint16_t int"),
+        f"{LOOP} z[p] = SLIP;",
+        *("x[p] / 255", "(x[p] * 32897u + 500) >> 23"),
+    ),
+    "a path for the elements after a page's end": (
+        *(mapped(lambda v: 2.0 * v), 64, "float float"),
+        "long first = (-(uintptr_t)x & 4095) / 4; if (!first || first > n) first = n;"
+        "for (long p = 0; p < n; p++) z[p] = 2 * x[p < first ? p : SLIP];",
+        *("p", "p - first"),
+    ),
     "a true that is not 1": (
         *(mapped(lambda v: v > 0, "int8"), 64, "int8_t void"),
         f"{LOOP} ((uint8_t *)z)[p] = x[p] > 0 ? SLIP : 0;",
@@ -65,7 +82,15 @@ KINDS = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("kind", KINDS)
+THOROUGH = {
+    "a few of the values of 16 bits, in a short tile",
+    "a path for the elements after a page's end",
+}
+
+
+@pytest.mark.parametrize(
+    "kind", [pytest.param(k, marks=pytest.mark.thorough) if k in THOROUGH else k for k in KINDS]
+)
 def test_it_is_refused_and_its_twin_is_not(kind):
     stages, length, types, body, *texts = KINDS[kind]
     n, (given, result), verdicts = te.var("n"), types.split(), []
@@ -76,3 +101,84 @@ def test_it_is_refused_and_its_twin_is_not(kind):
         work = job(stages(length or te.var("length")), None, [], 0)
         verdicts.append({d.code for d in validate(work.sch, work.inner[0], kernel).diagnostics})
     assert not verdicts[0] and verdicts[1] & {"wrong-result", "extreme-input"}, verdicts
+
+
+def paired(function, n, dtype="float32"):
+    a, b = (te.placeholder((n,), dtype, name) for name in "ab")
+    return a, b, te.compute((n,), lambda p: function(a[p], b[p]), "z")
+
+
+def test_a_path_for_one_array_given_twice_is_run():
+    n, found = te.var("n"), []
+    for square in ("a[p] * a[p]", "a[p] + a[p]"):
+        code = f"""void f(const float *a, const float *b, float *z, long n) {{
+          {LOOP} z[p] = a == b ? {square} : a[p] * b[p]; }}"""
+        described = paired(lambda a, b: a * b, n)[2].op
+        kernel = decl_tensor_intrin(described, lambda i, o: call("f", *i, *o, n), code=code)
+        work = job(paired(lambda a, b: a * b, 16), None, [], 0)
+        found.append(validate(work.sch, work.inner[0], kernel).diagnostics)
+    assert not found[0] and [d.code for d in found[1]] == ["wrong-result"]
+    assert "`a` and `b` are the same array" in found[1][0].notes[0]
+
+
+@pytest.mark.thorough
+def test_a_swap_is_not_blamed_for_a_path_that_two_scalars_choose():
+    def stages(s, t):
+        return paired(lambda a, b: a * s + b * t, 16)
+
+    code = """void f(const float *a, const float *b, float *z, float s, float t) {
+      for (int p = 0; p < 16; p++) z[p] = s == -t ? (a[p] - b[p]) * t : a[p] * s + b[p] * t; }"""
+    ours, theirs = ([te.var(name, "float32") for name in "st"] for _ in range(2))
+    kernel = decl_tensor_intrin(
+        stages(*ours)[2].op, lambda i, o: call("f", *i, *o, *ours), code=code
+    )
+    work = job([*theirs, *stages(*theirs)], None, [], 0)
+    report = validate(work.sch, work.inner[0], kernel)
+    assert [d.code for d in report.diagnostics] == ["wrong-result"]
+
+
+def test_a_condition_on_a_run_time_integer_is_tested_at_run_time():
+    def stages(zero):
+        return mapped(lambda v: wide(v) - zero, "uint8")(16)
+
+    ours, theirs = te.var("zero"), te.var("given")
+    code = """void f(const unsigned char *x, int *z, int zero) {
+      for (int p = 0; p < 16; p++) z[p] = x[p] - (unsigned char)zero; }"""
+    kernel = decl_tensor_intrin(
+        stages(ours)[1].op,
+        lambda i, o: call("f", *i, *o, ours),
+        code=code,
+        requires=[ours >= 0, ours < 256],
+    )
+    work = job([theirs, *stages(theirs)], None, [], 0)
+    assert [d.code for d in tensorize(work.sch, work.inner[0], kernel).diagnostics] == [
+        "runtime-guard"
+    ]
+    function, x, z = build(work.sch), np.arange(16, dtype="uint8"), np.empty(16, "int32")
+    for zero in (200, 300, -1):
+        function(zero, x, z)
+        assert np.array_equal(z, np.arange(16) - zero)
+
+
+def test_a_sum_of_integers_matches_however_tvm_regroups_it():
+    def filtered(taps):
+        x = te.placeholder((18,), "uint8", "x")
+        terms = lambda p: (wide(x[p + n]) * tap for n, tap in enumerate(taps))  # noqa: E731
+        return x, te.compute((16,), lambda p: sum(terms(p)) + 4 >> 3, "z")
+
+    code = """void f(const unsigned char *x, int *z) {
+      for (int p = 0; p < 16; p++) z[p] = (11 * x[p + 1] - x[p] - 2 * x[p + 2] + 4) >> 3; }"""
+    kernel = decl_tensor_intrin(
+        filtered([-1, 11, -2])[1].op, lambda i, o: call("f", *i, *o), code=code
+    )
+    for taps, expected in (
+        ([-1, 11, -2], []),
+        ([-1, 11, 2], ["compute-mismatch"]),
+        ([-2, 11, -1], ["compute-mismatch"]),
+    ):
+        work = job(filtered(taps), None, [], 0)
+        assert [
+            d.code
+            for d in validate(work.sch, work.inner[0], kernel, check="static").diagnostics
+            if d.severity == "error"
+        ] == expected

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...declare.steps import Step
 from ...diagnostics import Diagnostic, finding
 from ...symbolic.numeric import is_float, limits
 from ..oracle.contents import Draw
@@ -21,6 +22,7 @@ from .reproduction import reproduction
 
 _GUESS_SECONDS = 1  # a wrong guess may loop for ever
 _MAX_SHRINKING_RUNS = 80
+_CONFIRMING_WORK, _CONFIRMING_VARIANTS = 1 << 10, 24
 _END = 12  # spikes at each end of a row that are tried alone
 _EXPLAINABLE = Effort(
     1 << 26, 1 << 22
@@ -30,7 +32,11 @@ _SPEAKS_FOR_ITSELF = (Status.TIMEOUT, Status.NOT_LOADED, Status.CPU_STATE)
 
 def blame(failure: Run, others: Sequence[PreparedSite]) -> Diagnostic:
     """`others` are further call sites, at which an explanation must hold too."""
-    return replace(_explained(failure, others), reproduction=reproduction(failure))
+    found = replace(_explained(failure, others), reproduction=reproduction(failure))
+    if pair := failure.site.maker.shared:
+        note = f"in this call `{pair[0].name}` and `{pair[1].name}` are the same array"
+        return replace(found, notes=(note, *found.notes))
+    return found
 
 
 def with_overreads(found: Diagnostic, failure: Run, others: Iterable[PreparedSite]) -> Diagnostic:
@@ -61,9 +67,8 @@ def _explained(failure: Run, others: Sequence[PreparedSite]) -> Diagnostic:
         return findings.keeps_state(failure)
     # A mistake in the call or the role would have shown on ordinary data, which came first.
     draw = failure.trial.draw
-    if not (draw.spikes or draw.kind in (*PATTERNS, Kind.LEVEL, Kind.EVERY)) and _is_repeatable(
-        failure
-    ):
+    is_special = draw.spikes or draw.kind in (*PATTERNS, Kind.LEVEL, Kind.EVERY, Kind.WEIGHTED)
+    if not (is_special or failure.site.maker.shared) and _is_repeatable(failure):
         confusion = _confused_role(failure) if failure.wrong is not None else None
         if mistake := confusion or _changed_call(failure, others):
             return mistake
@@ -250,14 +255,22 @@ def _changed_call(failure: Run, others: Sequence[PreparedSite]) -> Diagnostic | 
         )
         if guess and guess.ending.status == Status.TIMEOUT:
             break
-        if not guess and not any(
-            s.first_failure(_traced_too(s.trials(trial.role, steps), trial.traced))
-            for s in (site, *others)
-        ):
+        if not guess and _holds(steps, failure, others):
             return replace(
                 diagnostic, notes=(*diagnostic.notes, f"as it is, {findings.symptom(failure)}")
             )
     return None
+
+
+def _holds(steps: Sequence[Step], failure: Run, others: Sequence[PreparedSite]) -> bool:
+    """A fault that few values show may only have moved, so a small tile gets more data."""
+    site, trial = failure.site, failure.trial
+    variants = range(1, min(_CONFIRMING_WORK // site.work, _CONFIRMING_VARIANTS))
+    more = (each for n in variants for each in site.trials(trial.role, steps, n))
+    return not any(
+        s.first_failure(_traced_too(s.trials(trial.role, steps), trial.traced))
+        for s in (site, *others)
+    ) and not site.first_failure(more)
 
 
 def _traced_too(trials: list[Trial], is_traced: bool) -> list[Trial]:

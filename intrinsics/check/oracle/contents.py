@@ -19,6 +19,7 @@ from ..sites.footprint import Footprint
 from . import data
 from .data import Kind
 from .patterns import PATTERNS, suits
+from .weights import Signs, mixed_signs
 
 Contents = dict[Array, np.ndarray]  # one value for each cell of a footprint
 _SEE_THE_SIGN_OF_ZERO = {"copysign", "atan2", "reinterpret"}
@@ -61,9 +62,12 @@ class ContentMaker:
     footprints: Mapping[Array, Footprint]
     seed: int
     compared: Sequence[float]  # by the code
+    shared: tuple[Array, Array] | None = None  # two inputs that are one array
 
     def holder(self, array: Array) -> Array:
         """An input that is updated in place lives in the output's memory."""
+        if self.shared and array is self.shared[1]:
+            return self.shared[0]
         is_in_place = array in self.site.placements and self.site.placements[array].is_output
         return self.contract.description.output if is_in_place else array
 
@@ -105,6 +109,8 @@ class ContentMaker:
         elif kind in (Kind.LEVEL, Kind.EVERY) and array in inputs:
             special = self._level(array, draw) if kind == Kind.LEVEL else self._counted(array, draw)
             return np.clip(special, *data.bounds(array.dtype, domain)).astype(array.dtype)
+        elif kind == Kind.WEIGHTED:
+            return self._weighted(array, draw, rng)
         elif kind in PATTERNS:
             return self._patterned(array, draw, rng)
         elif kind == Kind.HUGE and is_float(array.dtype):  # it may be there for the integers' sake
@@ -150,6 +156,23 @@ class ContentMaker:
         earlier = takewhile(lambda each: self.holder(each) is not array, inputs)
         shift = 8 * sum(np.dtype(each.dtype).itemsize for each in earlier)
         return (np.arange(count) + count * draw.variant >> shift).astype(array.dtype)
+
+    @cached_property
+    def signs(self) -> list[Signs]:
+        return mixed_signs(self._description, self.site, self.seed)
+
+    def _weighted(self, array: Array, draw: Draw, rng: np.random.Generator) -> np.ndarray:
+        """Variants take each set of signs in turn, as it is and then reversed."""
+        footprint, domain = self.footprints[array], self.domain(array)
+        values = data.generate(Kind.SMALL, len(footprint.cells), array.dtype, domain, rng)
+        sets = self.signs or [{}]  # a failure is tried again at smaller sizes, which have fewer
+        for each, signs in sets[draw.variant // 2 % len(sets)].items():
+            if self.holder(each) is array:
+                for sign, end in zip((-1, 1), data.bounds(array.dtype, domain)):
+                    values[self.footprints[each].cells_at(signs == sign * (-1) ** draw.variant)] = (
+                        end
+                    )
+        return values
 
     def _patterned(self, array: Array, draw: Draw, rng: np.random.Generator) -> np.ndarray:
         footprint, domain = self.footprints[array], self.domain(array)

@@ -56,11 +56,13 @@ class Kind(str, Enum):
     FAR_FROM_ZERO = "values close together, far from 0"
     MASKED = "values of which some are minus infinity"
     INFINITE = "values of which some are infinity"
+    # A kind's place seeds its data, so later ones follow here.
+    WEIGHTED = "the least and the greatest values, by the signs of their weights"
 
 
 SMALL, ORDINARY = Kind.SMALL, Kind.ORDINARY
 INTEGER_ENDS = (Kind.GREATEST, Kind.LEAST, Kind.LEAST_AND_GREATEST, Kind.GREATEST_AND_LEAST)
-EXTREME = tuple(Kind)[list(Kind).index(Kind.LARGE) :]
+EXTREME = tuple(Kind)[list(Kind).index(Kind.LARGE) : list(Kind).index(Kind.INFINITE) + 1]
 
 
 def kinds_for(formula: Expr, code_compares: bool) -> list[Kind]:

@@ -29,7 +29,10 @@ class AlignmentProbe:
         if program.may_test_addresses and role not in self._swept:
             self._swept.add(role)  # once, since it takes a run for each address that NumPy may give
             smallest = min(footprint.itemsize for footprint in site.footprints.values())
-            probes += [replace(askew, residue=n) for n in range(1, ARGUMENT_ALIGNMENT // smallest)]
+            sweep = [replace(askew, residue=n) for n in range(1, ARGUMENT_ALIGNMENT // smallest)]
+            probes += sweep
+            if site.sandbox.compiled.code.may_test_pages:
+                probes += [replace(each, straddles=1) for each in sweep]
         operands = [array for array in site.buffers if array in site.kernel.contract.layouts]
         # Code that aligns one pointer may take it that the others have moved with it.
         apart = [replace(p, only=a) for a in operands for p in skewed if program.may_test_addresses]

@@ -1,7 +1,10 @@
 """Inputs of special kinds, one input at a time and all together."""
 
+import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -9,11 +12,14 @@ from ...symbolic.expr import Array, Expr, Op, Reduce, walk
 from ..oracle.contents import Draw
 from ..oracle.data import EXTREME, Kind, is_contraction, is_polynomial, operations
 from ..oracle.patterns import PATTERNS, suits
+from ..sites.footprint import OutsideShape
+from ..sites.sizes import resized, size_variables
 from ..trial import Fill, PreparedSite, Run
 
 _VALUES_WANTED, _MOST_VARIANTS = 128, 6  # of each kind, over the rounds of a small tile
 _MOST_INPUTS = 8
 _MOST_ROUNDS = 512  # to go through every value of the inputs
+_MOST_COMBINATIONS = 1 << 16  # likewise, in one call
 _TRACED_WORK = 1 << 16
 _SECONDS = 3  # a loop that reduces an argument may never end
 
@@ -30,6 +36,7 @@ def structured_failure(site: PreparedSite, role: str, branches_on_data: bool) ->
         sums_first = has_reduction and all(map(is_polynomial, reductions))
         kinds += [] if sums_first and not branches_on_data else [Kind.LEVEL]
         kinds.append(Kind.ALTERNATING if has_reduction else Kind.EVERY)
+    kinds.append(Kind.WEIGHTED)
     if _tests_for_nan(formula):
         kinds.append(Kind.NAN)
     is_traced = branches_on_data and site.work <= _TRACED_WORK
@@ -39,7 +46,40 @@ def structured_failure(site: PreparedSite, role: str, branches_on_data: bool) ->
         first = [replace(trial, traced=True)] if is_traced and not is_many else []
         if failure := site.first_failure([*first, trial]):
             return failure
+    return _lengthened_failure(site, role) if Kind.EVERY in kinds else None
+
+
+def _lengthened_failure(site: PreparedSite, role: str) -> Run | None:
+    """A tile too short to go through every value. A longer call finds those worth giving it."""
+    count, values = len(site.footprints[site.description.output].cells), _combinations(site)
+    if not _MOST_ROUNDS * count < values <= _MOST_COMBINATIONS:
+        return None
+    contract = site.kernel.contract
+    for sym in size_variables(contract):
+        longer = resized(
+            contract, site.site, sym, site.site.values[sym] * math.ceil(values / count)
+        )
+        if longer is None or site.cost_at(longer) > 2 * values:
+            continue
+        with suppress(OutsideShape):
+            long = site.at(longer)
+            output = long.footprints[site.description.output]
+            if len(output.cells) < values:  # its rows overlap
+                continue
+            run = long.run(long.trial(role, Draw(Kind.EVERY), 0), min(1, site.timeout))
+            # The kernel need not be right at that length, so only the real tile counts.
+            wrong = [] if run.wrong is None else np.sort(output.cells_at(run.wrong))
+            rounds = islice(dict.fromkeys(int(n) // count for n in wrong), _MOST_ROUNDS // 8)
+            return site.first_failure(site.trial(role, Draw(Kind.EVERY, n), 0) for n in rounds)
     return None
+
+
+def _combinations(site: PreparedSite) -> float:
+    """Of one value from each input."""
+    inputs = site.description.inputs
+    if not inputs or not all(suits(Kind.EVERY, each.dtype) for each in inputs):
+        return math.inf
+    return int(256 ** sum(np.dtype(each.dtype).itemsize for each in inputs))
 
 
 def start_failure(site: PreparedSite, role: str) -> Run | None:
@@ -64,7 +104,7 @@ def _draws(site: PreparedSite, kinds: Sequence[Kind]) -> Iterator[Draw]:
         subjects: list[Array | None] = [*suited[:_MOST_INPUTS]]
         if len(suited) > 1 and kind in (Kind.CONSTANT, Kind.FAR_FROM_ZERO, Kind.LEVEL):
             subjects.append(None)
-        elif suited and kind in (Kind.SHARED_BITS, Kind.EVERY):
+        elif suited and kind in (Kind.SHARED_BITS, Kind.EVERY, Kind.WEIGHTED):
             subjects = [None]
         for subject in subjects:
             variants = range(_variants(site, kind, subject or suited[0]))
@@ -74,14 +114,13 @@ def _draws(site: PreparedSite, kinds: Sequence[Kind]) -> Iterator[Draw]:
 def _variants(site: PreparedSite, kind: Kind, array: Array) -> int:
     if kind in PATTERNS:
         return PATTERNS[kind][1]
+    if kind == Kind.WEIGHTED:
+        return 2 * len(site.maker.signs)
     if kind == Kind.LEVEL:
         return len(site.maker.levels(array))
     if kind == Kind.EVERY:
-        inputs = site.description.inputs
-        values = 256 ** sum(np.dtype(each.dtype).itemsize for each in inputs)
-        rounds = -(-values // len(site.footprints[array].cells))
-        is_few = rounds <= _MOST_ROUNDS and all(suits(kind, each.dtype) for each in inputs)
-        return rounds if is_few else 0
+        values, count = _combinations(site), len(site.footprints[array].cells)
+        return math.ceil(values / count) if values <= _MOST_ROUNDS * count else 0
     # A function's range ends somewhere in particular; a polynomial's does not.
     most = 1 if is_polynomial(site.description.value) else _MOST_VARIANTS
     return min(_VALUES_WANTED // len(site.footprints[array].cells) + 1, most)

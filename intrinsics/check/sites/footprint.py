@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -111,6 +111,17 @@ def footprints(contract: Contract, site: CallSite) -> dict[Array, Footprint]:
         count = max(int(np.prod(site.shape(array))), 1)
         found[array] = Footprint(array, (count,), (1,), np.arange(count), None)
     return found
+
+
+def overlaid(*parts: Footprint) -> dict[Array, Footprint]:
+    """Operands that start at one address. Each then owns the cells of all."""
+    cells = np.unique(np.concatenate([part.cells for part in parts]))
+    return {
+        part.array: replace(
+            part, cells=cells, slots=part.by_index(np.searchsorted(cells, part.cells))
+        )
+        for part in parts
+    }
 
 
 def offsets_of(shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray:
