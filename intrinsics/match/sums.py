@@ -36,7 +36,7 @@ def _terms(expr: Expr, scale: Poly) -> Iterator[tuple[Expr | None, Poly]]:
         for number, arg in enumerate(expr.args):
             yield from _terms(arg, -scale if number and expr.name == "-" else scale)
     elif isinstance(expr, Op) and expr.name == "*":
-        others = []
+        others: list[Expr] = []
         for factor in chain("*", expr):
             if isinstance(factor, Index):
                 scale = scale * factor.poly

@@ -68,7 +68,7 @@ def _lengthened_failure(site: PreparedSite, role: str) -> Run | None:
                 continue
             run = long.run(long.trial(role, Draw(Kind.EVERY), 0), min(1, site.timeout))
             # The kernel need not be right at that length, so only the real tile counts.
-            wrong = [] if run.wrong is None else np.sort(output.cells_at(run.wrong))
+            wrong = np.sort(output.cells_at(np.zeros((), bool) if run.wrong is None else run.wrong))
             rounds = islice(dict.fromkeys(int(n) // count for n in wrong), _MOST_ROUNDS // 8)
             return site.first_failure(site.trial(role, Draw(Kind.EVERY, n), 0) for n in rounds)
     return None
