@@ -63,7 +63,10 @@ def judge(seed: int, is_quiet: bool = True) -> tuple[str, Log]:
     # Later steps may hide, by chance, that the loops were wrong already. Each control has a process
     # of its own, or a stage that runs too early would find the last run's right values in memory.
     later = [*log.after, *filter(None, [log.trying])]
-    for steps in [log.before, log.before + later] if later else [log.before]:
+    # Without the kernel there are more loops, so a sampled place is another one.
+    unsampled = [step for step in later if "sample_compute_location" not in step.primitives]
+    controls = [[], *([later] if later else []), *([unsampled] if unsampled != later else [])]
+    for steps in (log.before + each for each in controls):
         control = forked(seed, partial(Player.without_kernel, steps=steps), is_quiet)
         if control.fault:
             log.fault_without_kernel = control.fault

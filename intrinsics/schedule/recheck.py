@@ -17,6 +17,7 @@ from ..symbolic.poly import ZERO, Poly, Sym, dense_strides, poly, without_remain
 from ..target.cpu import Cpu
 from ..tvm_ir import nodes
 from ..tvm_ir.nodes import is_parallel
+from ..tvm_ir.plain_loops import plain_loop
 from ..tvm_ir.read_expr import Reader
 from ..tvm_ir.read_nest import spaced_buffers, temporary_strides
 from .block.body import Body
@@ -35,7 +36,8 @@ def recheck(
 ) -> tuple[Report, nodes.PrimFunc]:
     """The findings; and the final function, with outdated calls renewed and packers hoisted."""
     _check_virtual_threads(function)
-    function = _without_lanes(function)
+    plain = nodes.For, lambda loop: plain_loop(loop, record_of)
+    function = function.with_body(nodes.rebuild(function.body, plain))
     blocks = recorded_blocks(function)
     report = Report((*damage_in(function), *_context_faults(function.body, cpu, None)))
     if not report.ok:
@@ -70,18 +72,6 @@ def _check_virtual_threads(function: nodes.PrimFunc) -> None:
                 f"the loop `{loop.loop_var.name}` is bound to {tag}, but its length is known only "
                 "at run time: split it, and bind the part of fixed length"
             )
-
-
-def _without_lanes(function: nodes.PrimFunc) -> nodes.PrimFunc:
-    """A call cannot be vectorised, and TVM would let the lanes share the loop's temporaries."""
-
-    def serial(loop: nodes.For) -> nodes.For:
-        if loop.kind != nodes.ForKind.VECTORIZED:
-            return loop
-        has_kernel = any(map(record_of, nodes.find_all(loop.body, nodes.Block)))
-        return nodes.loop_with(loop, kind=nodes.ForKind.SERIAL) if has_kernel else loop
-
-    return function.with_body(nodes.rebuild(function.body, (nodes.For, serial)))
 
 
 def _constants(function: nodes.PrimFunc, block: nodes.Block, record: Record) -> dict[Sym, Poly]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from ..tvm_ir import nodes
 from ..tvm_ir.externs import without_page_tests
+from ..tvm_ir.plain_loops import keep_loops_plain, make_loops_plain
 from ..tvm_ir.schedules import replace_loop
 from ..tvm_ir.unsafe_steps import refuse_unsafe_steps
 from .block.body import Body
@@ -30,6 +31,8 @@ def splice_into(
     block = frame.realize(workload.stages[-1].block.name, body, annotations)
     refuse_unsafe_steps(record_of, damage_in)
     replace_loop(sch, function_of(sch, sch.get_sref(loop)), loop, block)
+    make_loops_plain(sch, record_of)
+    keep_loops_plain(record_of)
 
 
 def without_kernels(function: nodes.PrimFunc) -> nodes.PrimFunc:

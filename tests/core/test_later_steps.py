@@ -270,9 +270,22 @@ def test_virtual_threads_need_a_fixed_number():
         build(sch)
 
 
-def test_a_cache_under_a_vectorised_loop():
+@pytest.mark.parametrize("is_early", [True, False])
+def test_a_cache_under_a_vectorised_loop(is_early):
     work = map_job(64, 16)
-    work.sch.compute_at(work.sch.cache_read("z", 0, "global"), work.outer[0])
+    if is_early:
+        work.sch.vectorize(work.outer[0])
     work.tensorize(map_kernel(), check="static")
-    work.sch.vectorize(work.outer[0])
-    assert_build_is_right(work)
+    work.sch.compute_at(work.sch.cache_read("z", 0, "global"), work.outer[0])
+    if not is_early:
+        work.sch.vectorize(work.outer[0])
+    np.testing.assert_allclose(stock(work), work.result)
+
+
+def test_a_partition_hint_around_ragged_parts_of_a_sum():
+    work = dot_job((4, 8, 5), (4, 8, 4))
+    halves, inner = work.sch.split(work.inner[2], [None, 2])
+    work.sch.reorder(halves, *work.inner[:2], inner)
+    work.tensorize(dot_kernel(), check="static")
+    work.sch.annotate(halves, "pragma_loop_partition_hint", 1)
+    np.testing.assert_allclose(stock(work), work.result, atol=1e-4)
