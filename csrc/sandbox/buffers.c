@@ -6,6 +6,7 @@
 
 /* In a buffer larger than this, canaries cover only a margin on each side of a run. */
 enum { FULLY_WATCHED = 1 << 20, MARGIN = 256 };
+enum { POPULATE_WRITE = 23 }; /* advice that older headers lack, and older kernels refuse */
 
 struct buffer *buffers;
 int64_t buffer_count;
@@ -24,17 +25,25 @@ static uint8_t *reserve(int64_t length, int protection) {
   return memory;
 }
 
+static void watch(uint8_t *from, uint8_t *to, int check) {
+  uint8_t canary = settings.canary;
+  if (from >= to) return;
+  if (!check) memset(from, canary, to - from);
+  if (!check || (*from == canary && !memcmp(from, from + 1, to - from - 1))) return;
+  while (*from == canary) from++;
+  fail(CANARY, (uintptr_t)from, 1, 1, NULL, "");
+}
+
 /* Sets the bytes between runs to the canary, or checks that they still are. */
 static void canaries(const struct buffer *b, int check) {
-  uint8_t canary = settings.canary;
   for (int64_t r = 0; settings.canary != NO_CANARY && r <= b->run_count; r++) {
-    int64_t from = r ? b->runs[2 * r - 2] + b->runs[2 * r - 1] : 0;
-    int64_t to = r < b->run_count ? b->runs[2 * r] : b->length;
-    for (int64_t i = from; i < to; i++) {
-      if (i == from + MARGIN && b->length > FULLY_WATCHED && to - MARGIN > i) i = to - MARGIN;
-      if (!check) b->memory[i] = canary;
-      else if (b->memory[i] != canary) fail(CANARY, (uintptr_t)b->memory + i, 1, 1, NULL, "");
+    uint8_t *from = b->memory + (r ? b->runs[2 * r - 2] + b->runs[2 * r - 1] : 0);
+    uint8_t *to = b->memory + (r < b->run_count ? b->runs[2 * r] : b->length);
+    if (b->length > FULLY_WATCHED && to - from > 2 * MARGIN) {
+      watch(from, from + MARGIN, check);
+      from = to - MARGIN;
     }
+    watch(from, to, check);
   }
 }
 
@@ -47,14 +56,17 @@ void map_buffer(struct buffer *b, void (*fill)(void *to, size_t size)) {
   b->memory = reserve(b->length + 2 * GUARD_BYTES, PROT_NONE) + GUARD_BYTES;
   if (mprotect(b->memory, b->length, PROT_READ | PROT_WRITE))
     fail(NOT_LOADED, 0, 0, 0, NULL, "its operands do not fit in memory");
+  /* All its pages will be written, and one call is cheaper than a fault for each. */
+  if (b->length <= FULLY_WATCHED) madvise(b->memory, b->length, POPULATE_WRITE);
   b->reach = settings.traced ? reserve(3 * b->length, PROT_READ | PROT_WRITE) : NULL;
   if (b->reach) b->was_read = b->reach + b->length, b->is_slack = b->was_read + b->length;
   for (int64_t r = 0; r < b->run_count; r++) {
     int64_t offset = b->runs[2 * r], size = b->runs[2 * r + 1];
     fill(b->memory + offset, size);
-    for (int64_t i = 0; b->reach && i < size; i++)
-      b->reach[offset + i] = size - i < 255 ? size - i : 255;
-    if (b->reach) memset(b->is_slack + offset + size, 1, b->slack);
+    if (!b->reach) continue;
+    memset(b->reach + offset, 255, size);
+    for (int64_t left = 1; left <= size && left < 255; left++) b->reach[offset + size - left] = left;
+    memset(b->is_slack + offset + size, 1, b->slack);
   }
   canaries(b, 0);
   /* Without canaries the gaps are part of the operand, and the kernel will touch all of them. */

@@ -177,6 +177,8 @@ def generate(
     if not is_float(dtype):
         return _integers(kind, count, dtype, low, high, rng)
     values = _reals(kind, count, dtype, rng)
+    if not domain and kind in (SMALL, ORDINARY) and dtype == "float32":
+        return values.astype(dtype)
     # Replace what falls outside, and let the wide round span all of a domain.
     kept = (low <= values) & (values <= high) & (kind != Kind.WIDE or not domain)
     if kept.all():

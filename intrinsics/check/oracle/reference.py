@@ -41,6 +41,7 @@ from .rounding import (
 )
 
 _PLANNED_FROM = 1 << 14
+_MOST_PLACES = 1 << 17  # that are kept for one load
 _CANCELLING_FROM = 64  # terms; the error bound of a shorter sum is that of the worst case anyway
 Sample = Mapping[Sym, np.ndarray]  # the positions along the output's axes, where not all are taken
 
@@ -79,6 +80,11 @@ class Reference:
     @cached_property
     def constants(self) -> dict[Expr, Bounded]:
         """The parts that read no data, as far as they have been evaluated."""
+        return {}
+
+    @cached_property
+    def places(self) -> dict[Load, np.ndarray]:
+        """Where in its flattened array each load reads, as far as that has been worked out."""
         return {}
 
     def of(self, inputs: Inputs, with_infinities: bool = False) -> Bounded:
@@ -182,7 +188,7 @@ class _Evaluator:
         description = reference.description
         self.grid = grid(description, reference.values, reference.sample)
         self.known: dict[Expr, Bounded] = {}
-        self._constants = reference.constants
+        self._constants, self._places = reference.constants, reference.places
         self._lengths, self._inputs = reference.values, inputs
         self._with_infinities, self._divides = with_infinities, reference.divides
         self._dimensions = list(dict.fromkeys(axis.sym for axis in description.all_axes))
@@ -231,12 +237,17 @@ class _Evaluator:
 
     def _load(self, load: Load) -> Bounded:
         source = self._inputs[load.array]
-        # Only a branch that is not taken reads outside: the footprint was checked before.
-        indices = (
-            np.minimum(np.maximum(i.evaluate(self.grid), 0), n - 1)
-            for i, n in zip(load.indices, source.shape)
-        )
-        return exact(np.asarray(source[tuple(indices)]), load.dtype)
+        if (places := self._places.get(load)) is None:
+            # Only a branch that is not taken reads outside: the footprint was checked before.
+            indices = tuple(
+                np.minimum(np.maximum(i.evaluate(self.grid), 0), n - 1)
+                for i, n in zip(load.indices, source.shape)
+            )
+            count = math.prod(np.broadcast_shapes(*map(np.shape, indices)))
+            if not isinstance(source, np.ndarray) or not indices or count > _MOST_PLACES:
+                return exact(np.asarray(source[indices]), load.dtype)
+            places = self._places[load] = np.ravel_multi_index(indices, source.shape)
+        return exact(np.asarray(np.take(source, places)), load.dtype)
 
     def _reduce(self, node: Reduce) -> Bounded:
         over = tuple(self._dimensions.index(axis.sym) for axis in node.axes)
