@@ -45,6 +45,11 @@ typedef vf vf_unaligned __attribute__((aligned(4), may_alias));
 INLINE int64_t min_i64(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t max_i64(int64_t a, int64_t b) { return a > b ? a : b; }
 
+/* A hint may name any address, but C allows no pointer far outside its array. */
+INLINE void prefetch_at(const float *base, int64_t offset) {
+  __builtin_prefetch((const void *)((uintptr_t)base + offset * sizeof(float)));
+}
+
 INLINE vf vf_load(const float *p) { return *(const vf_unaligned *)p; }
 INLINE void vf_store(float *p, vf v) { *(vf_unaligned *)p = v; }
 

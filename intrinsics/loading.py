@@ -10,6 +10,7 @@ from .schedule.runtime.archive import Archive, Unloadable
 _CLASSES = {
     "function": ("schedule.function", "Function"),
     "matmul": ("ops", "MatMul"),
+    "attention": ("ops", "Attention"),
     "conv2d": ("ops", "Conv2d"),
     "model": ("models.runtime", "CompiledModel"),
 }

@@ -13,19 +13,26 @@ INLINE vf vf_polynomial(vf x, int degree, const float *c) {
   return value;
 }
 
-/* exp(x) = 2^(n-1) * 2 exp(r), with x = n ln 2 + r. Below x = -87 it is 0, never subnormal. */
-INLINE vf vf_exp(vf x) {
+/* exp(x) = 2^(n-1) * 2 exp(r), with x = n ln 2 + r, for x from -87.3, where it is 0, to 89.
+ * Unless `is_precise`, the relative error grows with |x|, to 5e-6. */
+INLINE vf exp_in_range(vf x, int is_precise) {
   typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
   static const float twice_exp[] = {2,           1.99999941f,   0.999982985f,
                                     0.33335273f, 0.0837959344f, 0.0165806156f}; /* |r| <= 0.347 */
   /* Adding this rounds to an integer, and leaves the biased exponent of 2^(n-1) in the low bits. */
   const float rounder = 0x1.8p23f + 126;
-  x = vf_clamp(x, -87.3f, 89.0f);
   vf rounded = x * 1.44269504f + rounder;
   vf n = rounded - rounder;
-  vf r = x - n * 0.693359375f + n * 2.12194440e-4f; /* ln 2 in two parts; the first is exact */
+  /* ln 2 in two parts, of which the first is exact */
+  vf r = is_precise ? x - n * 0.693359375f + n * 2.12194440e-4f : x - n * 0.693147182f;
   return vf_polynomial(r, 5, twice_exp) * (vf)((vu)rounded << 23);
 }
+
+/* Below x = -87 it is 0, never subnormal. */
+INLINE vf vf_exp(vf x) { return exp_in_range(vf_clamp(x, -87.3f, 89.0f), 1); }
+
+/* For x <= 0, as a term of a sum that also holds a 1. */
+INLINE vf vf_exp_negative(vf x) { return exp_in_range(vf_max(x, vf_splat(-87.3f)), 0); }
 
 #define ERF_LIMIT 3.9f /* beyond it, erf rounds to 1 */
 
@@ -47,6 +54,8 @@ INLINE vf vf_tanh(vf x) {
 
 INLINE vf vf_sigmoid(vf x) { return 1.0f / (1.0f + vf_exp(-x)); }
 INLINE vf vf_silu(vf x) { return x / (1.0f + vf_exp(-x)); }
+
+INLINE vf vf_hardswish(vf x) { return x * vf_clamp(x * (1.0f / 6) + 0.5f, 0, 1); }
 
 /* The limit on x keeps the last bit of erf from being multiplied by a huge negative number. */
 INLINE vf vf_gelu(vf x) {

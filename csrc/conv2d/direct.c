@@ -1,32 +1,37 @@
-/* o[f, y, x] = clamp(sum(a[c, y * stride_y + h * dilation_y - top,
- *                         x * stride_x + w * dilation_x - left]
- *                        * k[f / TILE_COLUMNS, h, w, c, f % TILE_COLUMNS])
- *                    + bias[f] + residual[f, y, x], low, high)
+/* Direct convolution, as problem.h defines it. The sum of filter f runs over its taps and channels:
  *
- * `a` is zero outside a_height x a_width. `k` is dense, and its last panel is whole. The images may
- * have any strides, counted in floats; `residual` may be null.
+ *   in[c, ...] * weights[f / TILE_COLUMNS, h, w, c, f % TILE_COLUMNS]
+ *
+ * The weights are dense, and their last panel is whole. The images may have any strides.
  *
  * An input with channels last that needs no padding is read in place. Any other is first gathered
  * into `window`, which has room for all channels of the rows and columns that the taps span.
  */
-#include "../layout/gather.h"
-#include "../layout/scatter.h"
+#include "problem.h"
 #include "tile.h"
 
-enum { HOT_PIXELS = 48 }; /* whole tiles and whole vectors on every target */
+enum {
+  HOT_PIXELS = 48, /* whole tiles and whole vectors on every target */
+  SHORT_RUN = 4 * TILE_PIXELS,
+  HAS_LEAN = TILE_PIXELS == 8, /* 49 pixels are then 7 tiles; smaller tiles waste less as it is */
+};
 
-/* The input as the tiles read it: for each tap, `depth` adjacent floats. */
+/* The input as the tiles read it: for each tap, `depth` adjacent floats. Distances count floats. */
 typedef struct {
   const float *data;
-  int64_t width, next_x, next_y; /* of the output, and floats from one of its pixels to the next */
-  int64_t taps_y, taps_x, tap_y, tap_x, depth;
+  int64_t width;          /* of the output */
+  int64_t next_x, next_y; /* from one output pixel to the next */
+  int64_t taps_y, taps_x;
+  int64_t tap_y, tap_x; /* from one tap to the next */
+  int64_t depth;
 } Patches;
 
+/* The next output pixel: where its row starts in the input, and its column. */
 typedef struct {
   int64_t offset, x;
 } Cursor;
 
-/* One panel of filters, and where the sums of its next pixel go. */
+/* One panel of filters, and where the sums of its first pixel go. */
 typedef struct {
   const float *weights, *residual;
   float *out;
@@ -35,132 +40,199 @@ typedef struct {
   vf bias[VECTORS];
 } Panel;
 
-/* Pixels past `valid` repeat the last one, and are not stored. */
-INLINE void tile(int count, int64_t valid, const Patches *in, Cursor *cursor, const Panel *panel,
-                 int64_t first, Prefetcher *ahead) {
-  float *out = panel->out + first * panel->out_x;
-  const float *residual = panel->residual ? panel->residual + first * panel->residual_x : NULL;
-  const float *pixels[TILE_PIXELS];
-  vf sums[TILE_PIXELS][VECTORS];
-  UNROLL for (int p = 0; p < count; p++) {
-    UNROLL for (int v = 0; v < VECTORS; v++) sums[p][v] = panel->bias[v];
+/* Where each of the next `valid` pixels starts in the input. The others repeat the last. */
+INLINE void take_pixels(Shape shape, const float *pixels[], int64_t valid, const Patches *in,
+                        Cursor *cursor) {
+  const float *first = in->data + cursor->offset + cursor->x * in->next_x;
+  if (valid == shape.pixels && cursor->x + shape.pixels < in->width) {
+    EACH_PIXEL(p) pixels[p] = first + p * in->next_x;
+    cursor->x += shape.pixels;
+    return;
+  }
+  EACH_PIXEL(p) {
     if (p > 0 && p >= valid) {
       pixels[p] = pixels[p - 1];
       continue;
     }
     pixels[p] = in->data + cursor->offset + cursor->x * in->next_x;
     if (++cursor->x == in->width) *cursor = (Cursor){cursor->offset + in->next_y, 0};
-    __builtin_prefetch(out + p * panel->out_x + panel->filters - 1, 1);
-    if (residual) __builtin_prefetch(residual + p * panel->residual_x + panel->filters - 1);
   }
+}
+
+INLINE void finish_in_registers(Shape shape, vf sums[][VECTORS], const Panel *panel, float *out,
+                                const float *residual) {
+  const int64_t out_x = panel->out_x, residual_x = panel->residual_x;
+  if (residual) {
+    EACH_PIXEL(p) EACH_VECTOR(v) sums[p][v] += vf_load(residual + p * residual_x + v * LANES);
+  }
+  if (panel->low > -__builtin_inff()) {
+    EACH_PIXEL(p) EACH_VECTOR(v) sums[p][v] = vf_max(sums[p][v], vf_splat(panel->low));
+  }
+  if (panel->high < __builtin_inff()) {
+    EACH_PIXEL(p) EACH_VECTOR(v) sums[p][v] = vf_min(sums[p][v], vf_splat(panel->high));
+  }
+  EACH_PIXEL(p) EACH_VECTOR(v) vf_store(out + p * out_x + v * LANES, sums[p][v]);
+}
+
+static KERNEL void finish_in_memory(vf sums[][VECTORS], int64_t pixels, const Panel *restrict panel,
+                                    float *out, const float *residual) {
+  ROLLED for (int64_t f = 0; f < panel->filters; f += LANES) {
+    const int64_t count = panel->filters - f;
+    ROLLED for (int64_t p = 0; p < pixels; p++) {
+      vf sum = sums[p][f / LANES];
+      if (residual) sum += vf_load_upto(residual + p * panel->residual_x + f, count);
+      vf_store_upto(out + p * panel->out_x + f, vf_clamp(sum, panel->low, panel->high), count);
+    }
+  }
+}
+
+/* What a later tile will write or add. One with few channels is over before memory can answer. */
+INLINE void prefetch_pixels(Shape shape, const float *tile, int64_t stride) {
+  EACH_PIXEL(p) UNROLL for (int f = shape.vectors * LANES - 1; f >= 0; f -= 16)
+    prefetch_at(tile, (SHORT_RUN + p) * stride + f);
+}
+
+/* The `valid` pixels from `first` on, against one panel. */
+INLINE void tile(Shape shape, int64_t first, int64_t valid, const Patches *in, Cursor *cursor,
+                 const Panel *panel, Prefetcher *ahead) {
+  float *out = panel->out + first * panel->out_x;
+  const float *residual = panel->residual ? panel->residual + first * panel->residual_x : NULL;
+  const float *pixels[TILE_PIXELS];
+  take_pixels(shape, pixels, valid, in, cursor);
+  prefetch_pixels(shape, out, panel->out_x);
+  if (residual) prefetch_pixels(shape, residual, panel->residual_x);
+
+  vf sums[TILE_PIXELS][VECTORS];
+  EACH_PIXEL(p) EACH_VECTOR(v) sums[p][v] = panel->bias[v];
   const float *weights = panel->weights;
-  ROLLED for (int64_t h = 0, row = 0; h < in->taps_y; h++, row += in->tap_y) {
-    int64_t w = in->taps_x, tap = row;
+  ROLLED for (int64_t h = 0; h < in->taps_y; h++) {
+    int64_t taps_left = in->taps_x, tap = h * in->tap_y;
     do {
-      accumulate(sums, count, pixels, tap, weights, in->depth, ahead);
-      weights += in->depth * TILE_COLUMNS, tap += in->tap_x;
-    } while (--w);
+      accumulate(shape, sums, pixels, tap, weights, in->depth, ahead);
+      weights += in->depth * TILE_COLUMNS;
+      tap += in->tap_x;
+    } while (--taps_left);
   }
-  if (valid == count && panel->filters == TILE_COLUMNS) {
-    if (residual) {
-      UNROLL for (int i = 0; i < count * VECTORS; i++)
-        sums[i / VECTORS][i % VECTORS] +=
-            vf_load(residual + i / VECTORS * panel->residual_x + i % VECTORS * LANES);
-    }
-    if (panel->low > -__builtin_inff() || panel->high < __builtin_inff()) {
-      UNROLL for (int p = 0; p < count; p++) {
-        UNROLL for (int v = 0; v < VECTORS; v++)
-          sums[p][v] = vf_clamp(sums[p][v], panel->low, panel->high);
-      }
-    }
-    const int64_t out_x = panel->out_x;
-    UNROLL for (int i = 0; i < count * VECTORS; i++)
-      vf_store(out + i / VECTORS * out_x + i % VECTORS * LANES, sums[i / VECTORS][i % VECTORS]);
-    return;
+
+  if (valid == shape.pixels && panel->filters == shape.vectors * LANES) {
+    finish_in_registers(shape, sums, panel, out, residual);
+  } else {
+    vf spilled[TILE_PIXELS][VECTORS];
+    EACH_PIXEL(p) EACH_VECTOR(v) spilled[p][v] = sums[p][v];
+    finish_in_memory(spilled, valid, panel, out, residual);
   }
-  vf edge[TILE_PIXELS * VECTORS];
-  UNROLL for (int i = 0; i < count * VECTORS; i++) edge[i] = sums[i / VECTORS][i % VECTORS];
-  ROLLED for (int64_t p = 0; p < valid; p++) {
-    ROLLED for (int64_t f = 0; f < panel->filters; f += LANES) {
-      vf v = edge[p * VECTORS + f / LANES];
-      if (residual) v += vf_load_upto(residual + p * panel->residual_x + f, panel->filters - f);
-      vf_store_upto(out + p * panel->out_x + f, vf_clamp(v, panel->low, panel->high),
-                    panel->filters - f);
-    }
-  }
+  activate(out, valid, panel->out_x, panel->filters);
 }
 
 static KERNEL void tiles(const Patches *restrict in, Cursor *restrict cursor, int64_t pixels,
                          const Panel *restrict panel, Prefetcher *restrict ahead) {
+  if (panel->filters <= TILE_COLUMNS / 2) {
+    ROLLED for (int64_t p = 0; p < pixels; p += TILE_PIXELS)
+      tile(NARROW, p, min_i64(pixels - p, TILE_PIXELS), in, cursor, panel, ahead);
+    return;
+  }
   ROLLED for (int64_t p = 0, valid; p < pixels; p += valid) {
-    valid = next_tile(pixels - p);
-    if (valid > FEW_PIXELS) tile(TILE_PIXELS, valid, in, cursor, panel, p, ahead);
-    else tile(FEW_PIXELS, valid, in, cursor, panel, p, ahead);
+    const int64_t left = pixels - p, lean_tiles = (uint64_t)-left % TILE_PIXELS;
+    const int is_lean = HAS_LEAN && left == lean_tiles * LEAN.pixels;
+    valid = is_lean ? LEAN.pixels : next_tile(left);
+    if (is_lean) tile(LEAN, p, valid, in, cursor, panel, ahead);
+    else if (valid > FEW_PIXELS) tile(WHOLE, p, valid, in, cursor, panel, ahead);
+    else tile(SHORT, p, valid, in, cursor, panel, ahead);
   }
 }
 
-/* `pixels` outputs at even steps from the start of row `y`; each `chunk` of them meets
- * all panels. */
-static KERNEL void run(const Patches *in, const float *k, const float *bias, const Output *o,
-                       int64_t filters, int64_t y, int64_t pixels, int64_t chunk) {
-  vf hot[HOT_PIXELS * VECTORS];
-  int64_t panel_size = in->taps_y * in->taps_x * in->depth * TILE_COLUMNS;
-  uintptr_t pace = prefetch_step(chunk);
-  Cursor start = {y * in->next_y, 0}, cursor = start;
-  ROLLED for (int64_t begin = 0; begin < pixels; begin += chunk, start = cursor) {
-    int64_t end = min_i64(begin + chunk, pixels);
-    const float *weights = k;
-    ROLLED for (int64_t f = 0; f < filters; f += TILE_COLUMNS, weights += panel_size) {
-      int64_t count = min_i64(TILE_COLUMNS, filters - f);
-      Prefetcher ahead = {(uintptr_t)(weights + panel_size), pace};
-      Panel panel = {weights, residual_at(o, f, y, begin), output_at(o, f, y, begin),
-                     count, o->x, o->residual_x, o->low, o->high, .bias = {{0}}};
-      UNROLL for (int v = 0; v < VECTORS; v++)
-        panel.bias[v] = vf_load_upto(bias + f + v * LANES, count - v * LANES);
-      cursor = start;
-      if (has_channels_last(o)) {
-        tiles(in, &cursor, end - begin, &panel, &ahead);
-        continue;
-      }
-      panel.residual = NULL, panel.out = (float *)hot, panel.filters = panel.out_x = TILE_COLUMNS;
-      panel.low = -__builtin_inff(), panel.high = __builtin_inff();
-      ROLLED for (int64_t p = begin; p < end; p += HOT_PIXELS) {
-        tiles(in, &cursor, min_i64(HOT_PIXELS, end - p), &panel, &ahead);
-        scatter(o, f, count, y, p, min_i64(HOT_PIXELS, end - p), (float *)hot, TILE_COLUMNS);
+/* Some pixels of the output, which lie at even steps from the start of row `y`. */
+typedef struct {
+  int64_t y, begin, end;
+} Run;
+
+/* A run against the panel that starts with filter f. Moves the cursor to the end of the run. */
+INLINE void run_panel(const Convolution *c, const Patches *in, Run run, Cursor *cursor, int64_t f) {
+  const Output *o = &c->out;
+  const int64_t count = min_i64(TILE_COLUMNS, c->filters - f);
+  const int64_t filter_size = in->taps_y * in->taps_x * in->depth;
+  Panel panel = {
+      .weights = c->weights + f * filter_size,
+      .residual = residual_at(o, f, run.y, run.begin),
+      .out = output_at(o, f, run.y, run.begin),
+      .filters = count,
+      .out_x = o->x,
+      .residual_x = o->residual_x,
+      .low = o->low,
+      .high = o->high,
+  };
+  UNROLL for (int v = 0; v < VECTORS; v++)
+    panel.bias[v] = vf_load_upto(c->bias + f + v * LANES, count - v * LANES);
+  Prefetcher ahead = {(uintptr_t)(panel.weights + TILE_COLUMNS * filter_size),
+                      prefetch_step(run.end - run.begin)};
+  if (has_channels_last(o)) {
+    tiles(in, cursor, run.end - run.begin, &panel, &ahead);
+    return;
+  }
+  /* Any other layout takes plain sums through `hot`, and `scatter` finishes them. */
+  vf hot[(HOT_PIXELS + TILE_PIXELS) * VECTORS];
+  panel.out = (float *)hot;
+  panel.residual = NULL;
+  panel.filters = panel.out_x = count > TILE_COLUMNS / 2 ? TILE_COLUMNS : TILE_COLUMNS / 2;
+  panel.low = -__builtin_inff();
+  panel.high = __builtin_inff();
+  ROLLED for (int64_t p = run.begin, pixels; p < run.end; p += pixels) {
+    pixels = run.end - p < HOT_PIXELS + TILE_PIXELS ? run.end - p : HOT_PIXELS;
+    tiles(in, cursor, pixels, &panel, &ahead);
+    scatter(o, f, count, run.y, p, pixels, (float *)hot, panel.out_x);
+  }
+}
+
+INLINE Patches patches_of(const Convolution *c, float *window) {
+  const int64_t rows = spanned_rows(c), columns = spanned_columns(c);
+  Image in = c->in;
+  const int needs_padding =
+      c->top > 0 || c->left > 0 || rows - c->top > in.height || columns - c->left > in.width;
+  if (in.c == 1 && !needs_padding) {
+    in.data -= c->top * in.y + c->left * in.x;
+  } else {
+    gather(window, rows, columns, c->channels, &c->in, 0, c->channels, -c->top, -c->left);
+    in = (Image){.data = window, .y = columns * c->channels, .x = c->channels};
+  }
+  const Taps *taps = &c->taps;
+  const int taps_adjoin = taps->dilation_x * in.x == c->channels; /* a row of them is then one */
+  return (Patches){
+      .data = in.data,
+      .width = c->width,
+      .next_x = taps->stride_x * in.x,
+      .next_y = taps->stride_y * in.y,
+      .taps_y = taps->height,
+      .taps_x = taps_adjoin ? 1 : taps->width,
+      .tap_y = taps->dilation_y * in.y,
+      .tap_x = taps->dilation_x * in.x,
+      .depth = taps_adjoin ? taps->width * c->channels : c->channels,
+  };
+}
+
+/* Of the pixels and the weights, the smaller are read again and again, and so stay in the cache. */
+INLINE int64_t longest_run(const Convolution *c, int64_t pixels) {
+  const int64_t taps = c->taps.height * c->taps.width;
+  const int64_t inputs = min_i64(spanned_rows(c) * spanned_columns(c), pixels * taps);
+  if (inputs <= c->filters * taps) return pixels;
+  return has_channels_last(&c->out) ? SHORT_RUN : 2 * HOT_PIXELS;
+}
+
+KERNEL void conv2d_f32(const Convolution *c, float *window) {
+  const Patches in = patches_of(c, window);
+  const Output *o = &c->out;
+  const int rows_adjoin =
+      o->y == c->width * o->x && (!o->residual || o->residual_y == c->width * o->residual_x);
+  const int64_t rows = rows_adjoin ? c->height : 1, pixels = rows * c->width;
+  const int64_t longest = longest_run(c, pixels);
+  ROLLED for (int64_t y = 0; y < c->height; y += rows) {
+    Cursor cursor = {y * in.next_y, 0};
+    ROLLED for (int64_t begin = 0; begin < pixels; begin += longest) {
+      const Run run = {y, begin, min_i64(begin + longest, pixels)};
+      const Cursor start = cursor;
+      ROLLED for (int64_t f = 0; f < c->filters; f += TILE_COLUMNS) {
+        cursor = start;
+        run_panel(c, &in, run, &cursor, f);
       }
     }
   }
-}
-
-KERNEL void conv2d_f32(const float *a, int64_t a_height, int64_t a_width, int64_t a_c, int64_t a_y,
-                       int64_t a_x, int64_t top, int64_t left,
-                       float *o, int64_t o_f, int64_t o_y, int64_t o_x, const float *residual,
-                       int64_t residual_f, int64_t residual_y, int64_t residual_x,
-                       const float *bias, float low, float high,
-                       const float *k, int64_t k_height, int64_t k_width, int64_t stride_y,
-                       int64_t stride_x, int64_t dilation_y, int64_t dilation_x,
-                       int64_t filters, int64_t height, int64_t width, int64_t channels,
-                       float *window) {
-  int64_t rows = (height - 1) * stride_y + (k_height - 1) * dilation_y + 1;
-  int64_t columns = (width - 1) * stride_x + (k_width - 1) * dilation_x + 1;
-  if (a_c == 1 && top <= 0 && left <= 0 && rows - top <= a_height && columns - left <= a_width) {
-    a -= top * a_y + left * a_x;
-  } else {
-    gather(window, rows, columns, channels, &(Image){a, a_height, a_width, a_c, a_y, a_x}, 0,
-           channels, -top, -left);
-    a = window, a_y = columns * channels, a_x = channels;
-  }
-  Patches in = {a, width, stride_x * a_x, stride_y * a_y,
-                k_height, k_width, dilation_y * a_y, dilation_x * a_x, channels};
-  if (in.tap_x == channels) in.depth *= k_width, in.taps_x = 1; /* a row of taps is one run */
-
-  Output out = {o, o_f, o_y, o_x, residual, residual_f, residual_y, residual_x, low, high};
-  int rows_adjoin = o_y == width * o_x && (!residual || residual_y == width * residual_x);
-  int64_t pixels = rows_adjoin ? height * width : width;
-  /* The smaller operand is the one that is read again and again, so that it stays in the cache. */
-  int64_t taps = k_height * k_width;
-  int weights_are_smaller = filters * taps < min_i64(rows * columns, pixels * taps);
-  int64_t few = has_channels_last(&out) ? 4 * TILE_PIXELS : 2 * HOT_PIXELS;
-  ROLLED for (int64_t y = 0; y < height; y += rows_adjoin ? height : 1)
-    run(&in, k, bias, &out, filters, y, pixels, weights_are_smaller ? few : pixels);
 }

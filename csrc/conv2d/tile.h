@@ -10,9 +10,21 @@
 
 enum {
   VECTORS = TILE_COLUMNS / LANES,
-  FEW_PIXELS = TILE_PIXELS == 6 ? 4 : TILE_PIXELS / 2, /* a second, smaller tile ends a run */
-  STEPS = 4,                                           /* of the reduction, between prefetches */
+  STEPS = 4,                  /* of the reduction, in one turn of the inner loop */
+  FETCHES = TILE_COLUMNS / 8, /* in a turn: enough for two tiles to fetch every line of a panel */
 };
+
+/* A constant wherever it is used, so that each shape gets its own code. */
+typedef struct {
+  int pixels, vectors;
+} Shape;
+
+#define WHOLE ((Shape){TILE_PIXELS, VECTORS})
+#define SHORT ((Shape){FEW_PIXELS, VECTORS})      /* ends a run of pixels */
+#define LEAN ((Shape){TILE_PIXELS - 1, VECTORS})  /* several may spare it that */
+#define NARROW ((Shape){TILE_PIXELS, VECTORS / 2}) /* for a last panel that is half empty */
+#define EACH_PIXEL(p) UNROLL for (int p = 0; p < shape.pixels; p++)
+#define EACH_VECTOR(v) UNROLL for (int v = 0; v < shape.vectors; v++)
 
 /* How many of the `left` pixels the next tile takes. Of 8, that is 4 and 4 rather than 6 and 2. */
 INLINE int64_t next_tile(int64_t left) {
@@ -27,35 +39,36 @@ typedef struct {
 
 INLINE uintptr_t prefetch_step(int64_t pixels) {
   int64_t tiles = (pixels + TILE_PIXELS - 1) / TILE_PIXELS;
-  return (STEPS * TILE_COLUMNS * sizeof(float) + tiles - 1) / tiles;
+  return (STEPS * TILE_COLUMNS * sizeof(float) / FETCHES + tiles - 1) / tiles;
 }
 
-INLINE void step(vf sums[][VECTORS], int count, const float *const *pixels, int64_t offset,
+INLINE void step(Shape shape, vf sums[][VECTORS], const float *const *pixels, int64_t offset,
                  const float *panel) {
   vf weights[VECTORS];
-  UNROLL for (int v = 0; v < VECTORS; v++) weights[v] = vf_load(panel + v * LANES);
-  UNROLL for (int p = 0; p < count; p++) {
-    UNROLL for (int v = 0; v < VECTORS; v++) sums[p][v] += weights[v] * pixels[p][offset];
-  }
+  EACH_VECTOR(v) weights[v] = vf_load(panel + v * LANES);
+  EACH_PIXEL(p) EACH_VECTOR(v) sums[p][v] += weights[v] * pixels[p][offset];
 }
 
 /* Keeps one index for all pixels; the compiler would set up a pointer for each, at every tap. */
 #define OPAQUE(value) __asm__("" : "+r"(value))
 
-INLINE void accumulate(vf sums[][VECTORS], int count, const float *const *pixels, int64_t offset,
+INLINE void accumulate(Shape shape, vf sums[][VECTORS], const float *const *pixels, int64_t offset,
                        const float *panel, int64_t depth, Prefetcher *ahead) {
   uintptr_t address = ahead->address, pace = ahead->step;
   const int64_t end = offset + depth;
   ROLLED for (; offset + STEPS <= end; offset += STEPS, panel += STEPS * TILE_COLUMNS) {
     OPAQUE(offset);
-    __builtin_prefetch((const void *)address, 0, 2);
-    address += pace;
-    UNROLL for (int j = 0; j < STEPS; j++)
-      step(sums, count, pixels, offset + j, panel + j * TILE_COLUMNS);
+    UNROLL for (int j = 0; j < STEPS; j++) {
+      if (j % (STEPS / FETCHES) == 0) {
+        __builtin_prefetch((const void *)address, 0, 2);
+        address += pace;
+      }
+      step(shape, sums, pixels, offset + j, panel + j * TILE_COLUMNS);
+    }
   }
   ROLLED for (; offset < end; offset++, panel += TILE_COLUMNS) {
     OPAQUE(offset);
-    step(sums, count, pixels, offset, panel);
+    step(shape, sums, pixels, offset, panel);
   }
   ahead->address = address;
 }

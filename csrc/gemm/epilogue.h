@@ -1,10 +1,11 @@
 /* What follows a float32 sum:  c[i, j] = clamp(sum + bias[i, j] + residual[i, j], low, high).
  *
  * `bias` and `residual` may be null. Strides count floats, and those of `bias` may be 0.
+ * Last comes the activation, if the kernel has one.
  */
 #pragma once
 
-#include "../vector.h"
+#include "../activation/fused.h"
 
 typedef struct {
   const float *bias;
@@ -14,27 +15,44 @@ typedef struct {
   float low, high;
 } Epilogue;
 
-/* Finishes n sums of row i from column j on, and writes them to `out`, which may be `sums`. */
-static __attribute__((noinline)) void finish_row(const Epilogue *epilogue, int64_t i, int64_t j,
-                                                 int64_t n, const float *sums, float *out) {
+/* Some of the result: from row i and column j on. */
+typedef struct {
+  int64_t i, j, rows, columns;
+} Tile;
+
+/* Whether a vector of it is one load. */
+INLINE int has_simple_bias(const Epilogue *e) {
+  return !e->bias || e->bias_column_stride == 0 || e->bias_column_stride == 1;
+}
+
+INLINE vf load_bias(const Epilogue *e, int64_t i, int64_t j, int64_t count) {
+  const float *bias = e->bias + i * e->bias_row_stride + j * e->bias_column_stride;
+  if (e->bias_column_stride == 1) return vf_load_upto(bias, count);
+  if (e->bias_column_stride == 0) return vf_splat(*bias);
+  float gathered[LANES] = {0};
+  ROLLED for (int64_t x = 0; x < count; x++) gathered[x] = bias[x * e->bias_column_stride];
+  return vf_load(gathered);
+}
+
+/* Finishes a tile's sums, and writes them to `out`, which may be `sums`. */
+static __attribute__((noinline)) void finish_rows(const Epilogue *epilogue, Tile t,
+                                                  const float *sums, int64_t sums_stride,
+                                                  float *out, int64_t out_stride) {
   const Epilogue e = *epilogue;
-  const int64_t step = e.bias_column_stride;
-  const float *bias = e.bias ? e.bias + i * e.bias_row_stride + j * step : 0;
-  const float *residual = e.residual ? e.residual + i * e.residual_row_stride + j : 0;
-  int64_t x = 0;
-  if (!bias || step == 0 || step == 1) {
-    ROLLED for (; x + LANES <= n; x += LANES) {
-      vf v = vf_load(sums + x);
-      if (bias) v += step ? vf_load(bias + x) : vf_splat(*bias);
-      if (residual) v += vf_load(residual + x);
-      vf_store(out + x, vf_clamp(v, e.low, e.high));
+  ROLLED for (int64_t x = 0; x < t.columns; x += LANES) {
+    const int64_t count = min_i64(t.columns - x, LANES);
+    ROLLED for (int64_t y = 0; y < t.rows; y++) {
+      vf v = vf_load_upto(sums + y * sums_stride + x, count);
+      if (e.bias) v += load_bias(&e, t.i + y, t.j + x, count);
+      if (e.residual)
+        v += vf_load_upto(e.residual + (t.i + y) * e.residual_row_stride + t.j + x, count);
+      vf_store_upto(out + y * out_stride + x, vf_clamp(v, e.low, e.high), count);
     }
   }
-  ROLLED for (; x < n; x++) {
-    float v = sums[x];
-    if (bias) v += bias[x * step];
-    if (residual) v += residual[x];
-    v = e.low > v ? e.low : v;
-    out[x] = e.high < v ? e.high : v;
-  }
+}
+
+/* The same for n sums of a vector from j on, with the activation. */
+INLINE void finish_vector(const Epilogue *e, int64_t j, int64_t n, const float *sums, float *out) {
+  finish_rows(e, (Tile){0, j, 1, n}, sums, 0, out, 0);
+  activate(out, 1, n, n);
 }

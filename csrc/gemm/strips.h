@@ -25,4 +25,4 @@ INLINE int strip_height(int64_t left) {
   } while (0)
 
 #define EACH_ROW(y) UNROLL for (int y = 0; y < rows; y++)
-#define EACH_VECTOR(v) UNROLL for (int v = 0; v < VECTORS; v++)
+#define EACH_VECTOR(v) UNROLL for (int v = 0; v < vectors; v++)

@@ -76,6 +76,6 @@ KERNEL void gemv_f32(const float *a, const float *b, const float *bias, const fl
   ROLLED for (int64_t j = 0; j < n; j += CHUNK) {
     const int64_t width = min_i64(n - j, CHUNK);
     sum_chunk(a, b + j * b_column_stride, c + j, width, k, b_row_stride, b_column_stride);
-    finish_row(&epilogue, 0, j, width, c + j, c + j);
+    finish_vector(&epilogue, j, width, c + j, c + j);
   }
 }

@@ -37,6 +37,6 @@ KERNEL void gemv_f32_packed(const float *a, const float *b, const float *bias,
         vf_store(spilled + p * TILE_COLUMNS + v * LANES, sums[p][v]);
       }
     }
-    finish_row(&epilogue, 0, j, min_i64(n - j, STREAMS * TILE_COLUMNS), spilled, c + j);
+    finish_vector(&epilogue, j, min_i64(n - j, STREAMS * TILE_COLUMNS), spilled, c + j);
   }
 }

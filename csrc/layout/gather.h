@@ -23,8 +23,33 @@ INLINE void gather_square(float *to, int64_t pitch, const float *from, int64_t p
   UNROLL for (int p = 0; p < LANES; p++) if (p < pixels) vf_store(to + p * pitch, v[p]);
 }
 
+/* Float number n of LANES interleaved pixels: first from red and green, then from those and blue. */
+#define RED_GREEN(n) ((n) / 3 + ((n) % 3 == 1) * LANES)
+#define WITH_BLUE(n) ((n) % 3 == 2 ? LANES + (n) / 3 : (n) % LANES)
+#define RED_GREEN_1(lane) RED_GREEN(LANES + (lane))
+#define WITH_BLUE_1(lane) WITH_BLUE(LANES + (lane))
+#define RED_GREEN_2(lane) RED_GREEN(2 * LANES + (lane))
+#define WITH_BLUE_2(lane) WITH_BLUE(2 * LANES + (lane))
+#define MIXED(first, second) \
+  __builtin_shufflevector(__builtin_shufflevector(r, g, EACH_LANE(first)), b, EACH_LANE(second))
+
+/* LANES pixels of the three planes that a network starts from. */
+INLINE void gather_colours(float *to, const float *from, int64_t plane) {
+  const vf r = vf_load(from), g = vf_load(from + plane), b = vf_load(from + 2 * plane);
+  vf_store(to, MIXED(RED_GREEN, WITH_BLUE));
+  vf_store(to + LANES, MIXED(RED_GREEN_1, WITH_BLUE_1));
+  vf_store(to + 2 * LANES, MIXED(RED_GREEN_2, WITH_BLUE_2));
+}
+
 static KERNEL void gather_row(float *restrict to, int64_t pitch, const float *restrict from,
                               int64_t from_c, int64_t from_x, int64_t channels, int64_t pixels) {
+  if (channels == 3 && pitch == 3 && from_x == 1 && pixels >= LANES) {
+    ROLLED for (int64_t next = 0; next < pixels; next += LANES) {
+      const int64_t p = min_i64(next, pixels - LANES);
+      gather_colours(to + 3 * p, from + p, from_c);
+    }
+    return;
+  }
   int64_t done = from_c == 1 || from_x == 1 ? channels / LANES * LANES : 0;
   if (from_c == 1) {
     ROLLED for (int64_t p = 0; p < pixels; p++) {

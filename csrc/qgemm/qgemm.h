@@ -1,9 +1,9 @@
-/* c[i, j] = clamp(sum over r of a[i, r] * b[r, j] + bias[j], low, high), in int32
+/* c[i, j] = finish(sum over r of a[i, r] * b[r, j] + offsets[j]), with the sum in int32
  *
  * a is [m, k] with dense rows, of uint8, or of int8 if A_IS_SIGNED. c is [m, n] with dense rows.
  * b is packed as [ceil(n / TILE_COLUMNS), ceil(k / GROUP), TILE_COLUMNS, GROUP], each panel dense,
  * so that a 32-bit word holds GROUP steps of one column's sum. Its padding is read but cancels.
- * `bias` may be null. Strides count elements. No step saturates.
+ * `offsets` may be null. Strides count elements. No step saturates.
  *
  * The including file supplies the instruction:
  *   a_item, b_item    the types that it multiplies
@@ -13,39 +13,23 @@
 #pragma once
 
 #include "../gemm/strips.h"
+#include "finish.h"
 
-#if A_IS_SIGNED
-typedef int8_t a_value;
-#else
-typedef uint8_t a_value;
-#endif
-
-enum { GROUP = 4 / sizeof(b_item), PANEL_ROW = TILE_COLUMNS * GROUP };
+enum { GROUP = 4 / sizeof(b_item), PANEL_ROW = TILE_COLUMNS * GROUP, vectors = VECTORS };
 
 typedef uint32_t word __attribute__((may_alias));
-typedef words words_unaligned __attribute__((aligned(1), may_alias));
 
 typedef struct {
   const word *a[TILE_ROWS]; /* the rows of one strip, converted */
   const b_item *b;
   const word *starts; /* of each column's sum */
-  int32_t *c;
+  c_value *c;
   int64_t n, depth, b_panel_stride, c_row_stride;
-  int32_t low, high;
+  Finish finish;
 } Product;
 
-INLINE words load_words(const void *p) { return *(const words_unaligned *)p; }
-INLINE words splat_word(uint32_t x) { return (words){0} + x; }
-
-INLINE words clamp_words(words x, int32_t low, int32_t high) {
-  const words below = (words)((vi)x < low);
-  x = (below & splat_word(low)) | (~below & x);
-  const words above = (words)((vi)x > high);
-  return (above & splat_word(high)) | (~above & x);
-}
-
-/* The bias, less what shifting a adds to each column: the product of a row of zeros. */
-INLINE void fill_starts(const Product *p, const int32_t *bias, word *starts) {
+/* The offsets, less what shifting a adds to each column: the product of a row of zeros. */
+INLINE void fill_starts(const Product *p, const int32_t *offsets, word *starts) {
   const words shifted_zeros = splat_word((uint8_t)A_SHIFT * 0x01010101u);
   ROLLED for (int64_t j = 0; j < p->n; j += TILE_COLUMNS) {
     const b_item *b = p->b + j / TILE_COLUMNS * p->b_panel_stride;
@@ -57,9 +41,9 @@ INLINE void fill_starts(const Product *p, const int32_t *bias, word *starts) {
         excess[v] = dot(excess[v], shifted_zeros, panel_row);
       }
     }
-    EACH_VECTOR(v) *(words_unaligned *)(starts + j + v * LANES) = -excess[v];
+    EACH_VECTOR(v) store_words(starts + j + v * LANES, -excess[v]);
   }
-  if (bias) for (int64_t j = 0; j < p->n; j++) starts[j] += (uint32_t)bias[j];
+  if (offsets) for (int64_t j = 0; j < p->n; j++) starts[j] += (uint32_t)offsets[j];
 }
 
 INLINE void convert_row(const a_value *restrict from, a_item *restrict to, int64_t k) {
@@ -67,11 +51,18 @@ INLINE void convert_row(const a_value *restrict from, a_item *restrict to, int64
   ROLLED for (int64_t r = k; r % GROUP; r++) to[r] = (a_item)A_SHIFT;
 }
 
-static __attribute__((noinline)) void store_edge(int rows, int32_t sums[][TILE_COLUMNS], int32_t *c,
-                                                 int64_t width, int64_t c_row_stride) {
-  ROLLED for (int y = 0; y < rows; y++) {
-    ROLLED for (int64_t x = 0; x < width; x++) c[y * c_row_stride + x] = sums[y][x];
+static KERNEL void finish_tile(int rows, vi sums[][VECTORS], const Product *p, int64_t i,
+                               int64_t j) {
+  const Finish f = p->finish;
+  const int64_t width = min_i64(p->n - j, TILE_COLUMNS), stride = p->c_row_stride;
+  c_value *c = p->c + i * stride + j;
+  ROLLED for (int64_t x = 0; x < width; x += LANES) {
+    ROLLED for (int y = 0; y < rows; y++)
+      finish(&f, sums[y][x / LANES], i + y, j + x, width - x, c + y * stride + x);
   }
+#if FINISH == DEQUANTIZED
+  activate(c, rows, stride, width);
+#endif
 }
 
 INLINE void strip(int rows, const Product *p, int64_t i) {
@@ -79,7 +70,7 @@ INLINE void strip(int rows, const Product *p, int64_t i) {
   ROLLED for (int64_t j = 0; j < p->n; j += TILE_COLUMNS) {
     const b_item *b = p->b + j / TILE_COLUMNS * p->b_panel_stride;
     const int64_t width = min_i64(p->n - j, TILE_COLUMNS);
-    int32_t *c = p->c + i * p->c_row_stride + j;
+    const c_value *c = p->c + i * p->c_row_stride + j;
     EACH_ROW(y) __builtin_prefetch(c + y * p->c_row_stride + width - 1, 1);
 
     words sums[TILE_ROWS][VECTORS];
@@ -93,14 +84,9 @@ INLINE void strip(int rows, const Product *p, int64_t i) {
       }
     }
 
-    int32_t spilled[TILE_ROWS][TILE_COLUMNS];
-    int32_t *to = width == TILE_COLUMNS ? c : spilled[0];
-    const int64_t to_stride = width == TILE_COLUMNS ? p->c_row_stride : TILE_COLUMNS;
-    const int32_t low = p->low, high = p->high;
-    EACH_ROW(y) EACH_VECTOR(v) {
-      *(words_unaligned *)(to + y * to_stride + v * LANES) = clamp_words(sums[y][v], low, high);
-    }
-    if (width < TILE_COLUMNS) store_edge(rows, spilled, c, width, p->c_row_stride);
+    vi spilled[TILE_ROWS][VECTORS];
+    EACH_ROW(y) EACH_VECTOR(v) spilled[y][v] = (vi)sums[y][v];
+    finish_tile(rows, spilled, p, i, j);
   }
 }
 
@@ -109,13 +95,13 @@ static __attribute__((noinline)) void any_strip(int rows, const Product *p, int6
 }
 
 /* `work` holds a word for each column of the panels, then min(m, TILE_ROWS) * ceil(k / GROUP). */
-KERNEL void qgemm(const a_value *a, const b_item *b, const int32_t *bias, int32_t *c,
+KERNEL void qgemm(const a_value *a, const b_item *b, const int32_t *offsets, c_value *c,
                   uint32_t *work, int64_t m, int64_t n, int64_t k, int64_t a_row_stride,
-                  int64_t b_panel_stride, int64_t c_row_stride, int32_t low, int32_t high) {
+                  int64_t b_panel_stride, int64_t c_row_stride, const Finish *finish) {
   const int64_t depth = (k + GROUP - 1) / GROUP;
   word *converted = work + (n + TILE_COLUMNS - 1) / TILE_COLUMNS * TILE_COLUMNS;
-  Product product = {{0}, b, work, c, n, depth, b_panel_stride, c_row_stride, low, high};
-  fill_starts(&product, bias, work);
+  Product product = {{0}, b, work, c, n, depth, b_panel_stride, c_row_stride, *finish};
+  fill_starts(&product, offsets, work);
   for (int64_t i = 0; i < m;) {
     const int rows = strip_height(m - i);
     ROLLED for (int y = 0; y < rows; y++) {

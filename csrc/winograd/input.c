@@ -1,7 +1,7 @@
 /* v[p, q, ty, tx, c] = sum(B[p, i] * B[q, j]
- *                          * a[c, ty * OUTPUTS + i - top, tx * OUTPUTS + j - left])
+ *                          * a[c, ty * STEP + i - top, tx * STEP + j - left])
  *
- * B is the matrix of `to_points`. `a` is zero outside a_height x a_width and may have any strides;
+ * B is the matrix of `to_points`. `a` is zero outside the image and may have any strides;
  * `v` has channels last. Strides count floats. `window` holds LINE channels of all the tiles.
  */
 #include "../layout/gather.h"
@@ -23,18 +23,16 @@ static KERNEL void transform(float *restrict v, int64_t v_p, int64_t v_q, const 
   }
 }
 
-KERNEL void winograd_input_f32(const float *a, int64_t a_height, int64_t a_width, int64_t a_c,
-                               int64_t a_y, int64_t a_x, int64_t top, int64_t left,
-                               float *v, int64_t v_p, int64_t v_q, int64_t v_y, int64_t v_x,
-                               int64_t tiles_y, int64_t tiles_x, int64_t channels, float *window) {
-  Image image = {a, a_height, a_width, a_c, a_y, a_x};
-  int64_t rows = tiles_y * OUTPUTS + 2, columns = tiles_x * OUTPUTS + 2;
+KERNEL void winograd_input_f32(const Image *a, int64_t top, int64_t left, float *v, int64_t v_p,
+                               int64_t v_q, int64_t v_y, int64_t v_x, int64_t tiles_y,
+                               int64_t tiles_x, int64_t channels, float *window) {
+  int64_t rows = (tiles_y - 1) * STEP + POINTS, columns = (tiles_x - 1) * STEP + POINTS;
   ROLLED for (int64_t first = 0; first < channels; first += LINE) {
     int64_t count = min_i64(LINE, channels - first);
-    gather(window, rows, columns, LINE, &image, first, count, -top, -left);
+    gather(window, rows, columns, LINE, a, first, count, -top, -left);
     ROLLED for (int64_t ty = 0; ty < tiles_y; ty++) {
       ROLLED for (int64_t tx = 0; tx < tiles_x; tx++) {
-        const float *d = window + (ty * columns + tx) * OUTPUTS * LINE;
+        const float *d = window + (ty * columns + tx) * STEP * LINE;
         float *to = v + ty * v_y + tx * v_x + first;
         int64_t c = 0;
         ROLLED for (; c + LANES <= count; c += LANES)

@@ -6,23 +6,23 @@
 #include "../conv2d/tile.h"
 
 /* Rows past `valid` repeat the last one, and are not stored. */
-INLINE void tile(int count, int64_t valid, const float *v, int64_t v_x, const float *panel,
+INLINE void tile(Shape shape, int64_t valid, const float *v, int64_t v_x, const float *panel,
                  int64_t channels, float *m, int64_t m_x, int64_t filters, Prefetcher *ahead) {
   const float *rows[TILE_PIXELS];
   vf sums[TILE_PIXELS][VECTORS] = {0};
-  UNROLL for (int p = 0; p < count; p++) rows[p] = v + min_i64(p, valid - 1) * v_x;
-  UNROLL for (int p = 0; p < count; p++) __builtin_prefetch(m + min_i64(p, valid - 1) * m_x, 1);
-  accumulate(sums, count, rows, 0, panel, channels, ahead);
-  if (valid == count && filters >= TILE_COLUMNS) {
-    UNROLL for (int i = 0; i < count * VECTORS; i++)
-      vf_store(m + i / VECTORS * m_x + i % VECTORS * LANES, sums[i / VECTORS][i % VECTORS]);
+  EACH_PIXEL(p) rows[p] = v + min_i64(p, valid - 1) * v_x;
+  EACH_PIXEL(p) __builtin_prefetch(m + min_i64(p, valid - 1) * m_x, 1);
+  accumulate(shape, sums, rows, 0, panel, channels, ahead);
+  if (valid == shape.pixels && filters >= TILE_COLUMNS) {
+    EACH_PIXEL(p) EACH_VECTOR(f) vf_store(m + p * m_x + f * LANES, sums[p][f]);
     return;
   }
-  vf edge[TILE_PIXELS * VECTORS];
-  UNROLL for (int i = 0; i < count * VECTORS; i++) edge[i] = sums[i / VECTORS][i % VECTORS];
-  ROLLED for (int64_t i = 0; i < valid * VECTORS; i++)
-    vf_store_upto(m + i / VECTORS * m_x + i % VECTORS * LANES, edge[i],
-                  filters - i % VECTORS * LANES);
+  vf spilled[TILE_PIXELS][VECTORS];
+  EACH_PIXEL(p) EACH_VECTOR(f) spilled[p][f] = sums[p][f];
+  ROLLED for (int64_t p = 0; p < valid; p++) {
+    ROLLED for (int64_t f = 0; f < min_i64(filters, TILE_COLUMNS); f += LANES)
+      vf_store_upto(m + p * m_x + f, spilled[p][f / LANES], filters - f);
+  }
 }
 
 /* `next` is the panel that follows this product's last. */
@@ -38,8 +38,8 @@ static KERNEL void product(const float *v, int64_t v_x, const float *u, uintptr_
       float *to = m + row * m_x + f;
       valid = next_tile(rows - row);
       if (valid > FEW_PIXELS)
-        tile(TILE_PIXELS, valid, from, v_x, panel, channels, to, m_x, filters - f, &ahead);
-      else tile(FEW_PIXELS, valid, from, v_x, panel, channels, to, m_x, filters - f, &ahead);
+        tile(WHOLE, valid, from, v_x, panel, channels, to, m_x, filters - f, &ahead);
+      else tile(SHORT, valid, from, v_x, panel, channels, to, m_x, filters - f, &ahead);
     }
   }
 }

@@ -3,8 +3,10 @@
  *                    + bias[f] + residual[f, y, x], low, high)
  *
  * A is the matrix of `from_points`. `m` has filters last; `o` and `residual`, which may be null,
- * have any strides. Strides count floats.
+ * have any strides. Strides count floats. An activation may take the place of the residual and
+ * the limits.
  */
+#include "../activation/fused.h"
 #include "../layout/scatter.h"
 #include "transforms.h"
 
@@ -41,11 +43,8 @@ INLINE void tile(float *hot, const float *m, int64_t m_p, int64_t m_q, const flo
 }
 
 KERNEL void winograd_output_f32(const float *m, int64_t m_p, int64_t m_q, int64_t m_y, int64_t m_x,
-                                float *o, int64_t o_f, int64_t o_y, int64_t o_x,
-                                const float *residual, int64_t residual_f, int64_t residual_y,
-                                int64_t residual_x, const float *bias, float low, float high,
-                                int64_t filters, int64_t height, int64_t width) {
-  Output out = {o, o_f, o_y, o_x, residual, residual_f, residual_y, residual_x, low, high};
+                                const float *bias, const Output *out, int64_t filters,
+                                int64_t height, int64_t width) {
   _Alignas(64) float hot[OUTPUTS * HOT_ROW];
   ROLLED for (int64_t f = 0; f < filters; f += LINE) {
     int64_t count = min_i64(LINE, filters - f);
@@ -55,8 +54,10 @@ KERNEL void winograd_output_f32(const float *m, int64_t m_p, int64_t m_q, int64_
         const float *from = m + y / OUTPUTS * m_y + x / OUTPUTS * m_x + f;
         ROLLED for (int64_t p = 0; p < pixels; p += OUTPUTS, from += m_x)
           tile(hot + p * LINE, from, m_p, m_q, bias + f, count);
-        ROLLED for (int64_t row = 0; row < min_i64(OUTPUTS, height - y); row++)
-          scatter(&out, f, count, y + row, x, pixels, hot + row * HOT_ROW, LINE);
+        ROLLED for (int64_t row = 0; row < min_i64(OUTPUTS, height - y); row++) {
+          activate(hot + row * HOT_ROW, pixels, LINE, count);
+          scatter(out, f, count, y + row, x, pixels, hot + row * HOT_ROW, LINE);
+        }
       }
     }
   }

@@ -1,6 +1,8 @@
 /* One dimension of Winograd's F(OUTPUTS, 3), for OUTPUTS of 2 or 4, on vectors of channels.
  *
  * The polynomials are evaluated at 0, 1, -1 and infinity, and for F(4, 3) also at 2 and -2.
+ * At STRIDE 2 the even inputs meet two taps, by F(4, 2) at 0, 1, -1, 2 and infinity, and the odd
+ * inputs meet the middle tap as they are: 9 products in place of 12.
  * library/winograd.py has the same matrices as tables, which the validator holds these to.
  */
 #pragma once
@@ -8,12 +10,20 @@
 #include "../vector.h"
 
 enum {
-  POINTS = OUTPUTS + 2,
+  STEP = OUTPUTS * STRIDE, /* from one tile's input to the next one's */
+  POINTS = STEP + 3 - STRIDE,
   LINE = 16, /* channels that are transformed together: a cache line of them */
 };
 
 INLINE void to_points(vf v[POINTS], const vf d[POINTS]) {
-#if OUTPUTS == 2
+#if STRIDE == 2
+  v[3] = d[6] - d[2];
+  v[0] = 2 * (d[0] - d[4]) + v[3];
+  v[1] = v[3] - (d[2] + d[4]);
+  v[2] = v[3] + 3 * (d[2] - d[4]);
+  v[4] = (d[8] - d[4]) - 2 * v[3];
+  UNROLL for (int i = 0; i < OUTPUTS; i++) v[5 + i] = d[2 * i + 1];
+#elif OUTPUTS == 2
   v[0] = d[0] - d[2];
   v[1] = d[1] + d[2];
   v[2] = d[2] - d[1];
@@ -32,7 +42,12 @@ INLINE void to_points(vf v[POINTS], const vf d[POINTS]) {
 
 INLINE void from_points(vf o[OUTPUTS], const vf m[POINTS]) {
   vf even_1 = m[1] + m[2], odd_1 = m[1] - m[2];
-#if OUTPUTS == 2
+#if STRIDE == 2
+  o[0] = m[0] + even_1 + m[3] + m[5];
+  o[1] = odd_1 + 2 * m[3] + m[6];
+  o[2] = even_1 + 4 * m[3] + m[7];
+  o[3] = odd_1 + 8 * m[3] + m[4] + m[8];
+#elif OUTPUTS == 2
   o[0] = m[0] + even_1;
   o[1] = odd_1 + m[3];
 #else

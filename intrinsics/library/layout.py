@@ -9,8 +9,10 @@ from typing import Any
 
 from tvm import te
 
-from .epilogue import finished
+from .epilogue import Ending
 from .tiles import Tiles
+
+Struct = dict[str, Any]
 
 
 def padded(image: Any, y: Any, x: Any, height: Any, width: Any) -> Any:
@@ -18,8 +20,8 @@ def padded(image: Any, y: Any, x: Any, height: Any, width: Any) -> Any:
     return te.if_then_else(te.all(y >= 0, y < height, x >= 0, x < width), image, 0.0)
 
 
-def kernel_name(family: str, has_residual: bool) -> str:
-    return f"{family}_residual" if has_residual else family
+def kernel_name(family: str, has_residual: bool, activation: str | None = None) -> str:
+    return "_".join(filter(None, (family, "residual" if has_residual else None, activation)))
 
 
 def cflags(tiles: Tiles) -> tuple[str, ...]:
@@ -50,9 +52,11 @@ class PaddedInput:
         pairs = zip(self.a.shape[1:], self._ends, span)
         return [te.any(length >= needed, end >= 0) for length, end, needed in pairs]
 
-    def arguments(self, a: Any) -> tuple[Any, ...]:
-        """C is given the image itself, and where in the tile it starts."""
-        return a.at(0, *self.corner), *self.size, *a.strides, *self.corner
+    def image(self, a: Any) -> Struct:
+        """C is given the image itself, and `corner` says where in the tile it starts."""
+        height, width = self.size
+        strides = dict(zip("cyx", a.strides))
+        return {"data": a.at(0, *self.corner), "height": height, "width": width, **strides}
 
 
 @dataclass(frozen=True)
@@ -79,8 +83,9 @@ class Taps:
         return y + 1, x + 1
 
     @property
-    def arguments(self) -> tuple[Any, ...]:
-        return (*self.sizes, *self.strides, *self.dilations)
+    def struct(self) -> Struct:
+        names = "height", "width", "stride_y", "stride_x", "dilation_y", "dilation_x"
+        return dict(zip(names, (*self.sizes, *self.strides, *self.dilations)))
 
     @property
     def requires(self) -> list[Any]:
@@ -88,19 +93,48 @@ class Taps:
 
 
 class Finish:
-    """`o = clamp(sums + bias + residual)`. A limit that the loops lack is infinite."""
+    """`o = ending(sums + bias + residual)`."""
 
-    def __init__(self, sums: Any, has_residual: bool) -> None:
-        self.low, self.high = te.var("low", "float32"), te.var("high", "float32")
+    def __init__(self, sums: Any, has_residual: bool, activation: str | None) -> None:
+        self.has_residual, self.ending = has_residual, Ending(activation)
         bias = te.placeholder(sums.shape[:1], name="bias")
         residual = te.placeholder(sums.shape, name="residual")
 
         def element(f: Any, y: Any, x: Any) -> Any:
             addends = [bias[f], residual[f, y, x]] if has_residual else [bias[f]]
-            return finished(sums[f, y, x], addends, self.low, self.high)
+            return self.ending(sums[f, y, x], addends)
 
         self.op = te.compute(sums.shape, element, name="o").op
 
-    def arguments(self, o: Any, bias: Any, residual: Any = None) -> tuple[Any, ...]:
-        strides = residual.strides if residual else (0, 0, 0)
-        return o, *o.strides, residual, *strides, bias, self.low, self.high
+    def name(self, family: str) -> str:
+        return kernel_name(family, self.has_residual, self.ending.activation)
+
+    def output(self, o: Any, residual: Any = None) -> Struct:
+        added = ("residual_c", "residual_y", "residual_x")
+        return {
+            "data": o,
+            **dict(zip("cyx", o.strides)),
+            "residual": residual,
+            **dict(zip(added, residual.strides if residual else (0, 0, 0))),
+            **dict(zip(("low", "high"), self.ending.limits)),
+        }
+
+
+def residual_forms(activation: str | None) -> tuple[bool, ...]:
+    """Whether a kernel adds a residual. One with an activation does not."""
+    return (False,) if activation else (False, True)
+
+
+def convolution(image: PaddedInput, taps: Taps, finish: Finish, ins: Any, outs: Any) -> Struct:
+    """The struct of csrc/conv2d/problem.h."""
+    (a, weights, bias, *residual), (o,) = ins, outs
+    return {
+        "in": image.image(a),
+        **dict(zip(("top", "left"), image.corner)),
+        "weights": weights,
+        "bias": bias,
+        "taps": taps.struct,
+        "out": finish.output(o, *residual),
+        **dict(zip(("filters", "height", "width"), o.shape)),
+        "channels": a.shape[0],
+    }

@@ -1,6 +1,7 @@
 """The register tile of each kernel family on each target: the only place where they are chosen."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..target.cpu import resolve_target
@@ -24,8 +25,18 @@ class Tiles:
     pixels: int  # of a convolution tile; each needs a general register for its address
 
     @property
+    def few_pixels(self) -> int:
+        """Of the short tile that ends a run of pixels."""
+        return 4 if self.pixels > 4 else 2
+
+    @property
+    def queries(self) -> int:
+        """Of an attention tile, whose six rows take three quarters of the registers."""
+        return self.registers // 8 * self.lanes
+
+    @property
     def cflags(self) -> tuple[str, ...]:
-        """The same numbers for C: LANES, REGISTERS, TILE_ROWS, TILE_COLUMNS and TILE_PIXELS."""
+        """The same numbers for C."""
         wide = ("-mprefer-vector-width=512",) if self.lanes == 16 else ()
         return (
             f"-DLANES={self.lanes}",
@@ -33,6 +44,7 @@ class Tiles:
             f"-DTILE_ROWS={self.rows}",
             f"-DTILE_COLUMNS={self.columns}",
             f"-DTILE_PIXELS={self.pixels}",
+            f"-DFEW_PIXELS={self.few_pixels}",
             "-ffp-contract=fast",
             *wide,
         )
@@ -87,15 +99,40 @@ class IntegerTiles:
         )
 
 
+_PAIRS = IntegerTiles("pairs", (), lanes=4, rows=4, columns=8, packed_bits=16)
+_DOTPROD = IntegerTiles("dotprod", ("dotprod",), lanes=4, rows=6, columns=16, packed_bits=8)
+_VNNI = IntegerTiles("vnni", ("avxvnni",), lanes=8, rows=6, columns=16, packed_bits=8)
+_WIDE_VNNI = IntegerTiles("vnni", ("avx512vnni",), lanes=16, rows=12, columns=32, packed_bits=8)
+_BYTES = IntegerTiles("bytes", ("avx2",), lanes=8, rows=4, columns=16, packed_bits=8)
+_WIDE_BYTES = IntegerTiles("bytes", ("avx512bw",), lanes=16, rows=8, columns=32, packed_bits=8)
+
 INTEGER_TILES = (
-    IntegerTiles("pairs", (), lanes=4, rows=4, columns=8, packed_bits=16),
-    IntegerTiles("dotprod", ("dotprod",), lanes=4, rows=6, columns=16, packed_bits=8),
+    _PAIRS,
+    _DOTPROD,
     IntegerTiles("pairs", ("avx2",), lanes=8, rows=6, columns=16, packed_bits=16),
-    IntegerTiles("vnni", ("avxvnni",), lanes=8, rows=6, columns=16, packed_bits=8),
-    IntegerTiles("vnni", ("avx512vnni",), lanes=16, rows=12, columns=32, packed_bits=8),
+    _VNNI,
+    IntegerTiles("pairs", ("avx512bw",), lanes=16, rows=12, columns=16, packed_bits=16),
+    _WIDE_VNNI,
+)
+# For a `b` from -64 to 64, which x86 can multiply as bytes with no VNNI.
+SEVEN_BIT_TILES = (_PAIRS, _DOTPROD, _BYTES, _VNNI, _WIDE_BYTES, _WIDE_VNNI)
+# For int8 by 4 bits. A tile holds each sum twice: one block's as an integer, and all as a float.
+NIBBLE_TILES = (
+    replace(_PAIRS, instruction="plain"),
+    replace(_DOTPROD, rows=4, columns=8),
+    _BYTES,
+    replace(_VNNI, rows=4),
+    replace(_WIDE_BYTES, rows=6),
+    replace(_WIDE_VNNI, rows=6),
 )
 
 
-def integer_tiles_for(target: Any = None) -> IntegerTiles:
+def integer_tiles_for(
+    target: Any = None, table: Sequence[IntegerTiles] = INTEGER_TILES
+) -> IntegerTiles:
     features = resolve_target(target).features
-    return next(tiles for tiles in reversed(INTEGER_TILES) if features.issuperset(tiles.features))
+    return next(tiles for tiles in reversed(table) if features.issuperset(tiles.features))
+
+
+def nibble_tiles_for(target: Any = None) -> IntegerTiles:
+    return integer_tiles_for(target, NIBBLE_TILES)

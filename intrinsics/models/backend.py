@@ -6,18 +6,17 @@ from typing import Any
 
 from ..target.cpu import Cpu, resolve_target
 from ..tvm_ir import nodes
-from ..tvm_ir.relax import nodes as relax
 from ..tvm_ir.relax.passes import tvm_failures_explained
-from ..tvm_ir.relax.rewriting import rewrite, with_outputs_apart
+from ..tvm_ir.relax.rewriting import operators_in, rewrite, with_outputs_apart
 from ..tvm_ir.relax.sizes import ranges_in
-from ..tvm_ir.relax.tensors import operator_of
+from .passes.four_bits import widen
 from .passes.fusion import fuse_and_trace, schedule_functions
 from .passes.partition import partition
 from .passes.simplify import simplify
 from .place.custom import UserKernels
 from .place.functions import Plans
 from .place.placement import KernelSelector
-from .report import ModelReport
+from .report import ModelReport, without_absorbed
 
 Progress = Callable[[str], None]
 
@@ -48,19 +47,12 @@ def lower_module(
     ranges = ranges_in(module["main"]) if "main" in module else {}
     progress("Simplifying the graph")
     module = simplify(module)
-    # Winograd's error is enough to round some activations the other way, and each that does
-    # changes all later layers.
-    plans = Plans(cpu, ranges, allows_winograd=not _quantises(module))
+    plans = Plans(cpu, ranges, is_quantised="round" in operators_in(module))
     selector = KernelSelector(plans, user, use_kernels, progress)
     module = rewrite(partition(module), selector)
+    module = rewrite(module, widen) if "call_pure_packed" in operators_in(module) else module
     progress("Fusing the other operators")
     module, steps = fuse_and_trace(module, cpu)
     module = with_outputs_apart(schedule_functions(module, cpu))
     remarks = tuple(f"`{name}` was not used: {why}" for name, why in user.unused.items())
-    return module, ModelReport(tuple(selector.placements), remarks, steps)
-
-
-def _quantises(module: nodes.IRModule) -> bool:
-    functions = (f for f in module.functions.values() if isinstance(f, relax.Function))
-    calls = (call for function in functions for call in nodes.find_all(function.body, nodes.Call))
-    return "round" in map(operator_of, calls)
+    return module, ModelReport(without_absorbed(selector.placements, steps), remarks, steps)

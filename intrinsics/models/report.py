@@ -1,8 +1,10 @@
 """Which kernels ran each operator of a model, or why none did."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+
+_ABSORBABLE = ("permute_dims", "broadcast_to", "multiply", "astype", "subtract")
 
 
 def spelled(shape: tuple[int | str, ...]) -> str:
@@ -35,6 +37,18 @@ class Step:
 
     function: str
     names: tuple[str, ...]  # of the placements that it computes
+
+
+def without_absorbed(
+    placements: Sequence[Placement], steps: Sequence[Step]
+) -> tuple[Placement, ...]:
+    """A later kernel may read through a transposition, a scale or a cast, which then never runs."""
+    running = {name for step in steps for name in step.names}
+    return tuple(
+        each
+        for each in placements
+        if each.name in running or not steps or each.operators[0] not in _ABSORBABLE
+    )
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import may_share_memory, ndarray
 
+from ..library import ACTIVATIONS
 from ..schedule.build import build
 from ..schedule.function import Function
 from ..schedule.runtime.archive import Archive, Json
@@ -16,13 +17,16 @@ from ..schedule.runtime.saveable import Saveable
 from ..tvm_ir import runtime, threads
 from .plan import Epilogue, Plan
 
-_ACTIVATIONS = {None: (None, None), "relu": (0.0, None), "relu6": (0.0, 6.0)}
+_CLAMPS = {None: (None, None), "relu": (0.0, None), "relu6": (0.0, 6.0)}
 
 
 def epilogue_for(has_bias: bool, activation: str | None) -> Epilogue:
-    if not isinstance(activation, str | None) or activation not in _ACTIVATIONS:
-        raise ValueError(f"`activation` must be None, 'relu' or 'relu6', not {activation!r}")
-    low, high = _ACTIVATIONS[activation]
+    if not isinstance(activation, str | None) or activation not in (*_CLAMPS, *ACTIVATIONS):
+        names = ", ".join(map(repr, (*_CLAMPS, *ACTIVATIONS)))
+        raise ValueError(f"`activation` must be one of {names}, not {activation!r}")
+    if activation in ACTIVATIONS:
+        return Epilogue(bias=has_bias, activation=activation)
+    low, high = _CLAMPS[activation]
     return Epilogue(bias=has_bias, low=low, high=high)
 
 

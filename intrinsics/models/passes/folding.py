@@ -15,6 +15,7 @@ from ...tvm_ir.relax.tensors import (
     operator_of,
     tensor_arguments,
 )
+from .four_bits import is_four_bit_matrix
 
 _ON_FLOATS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "divide")},
@@ -38,4 +39,5 @@ def has_constant_call(function: Any) -> bool:
     values = (
         (b.value for b in bindings_of(function)) if isinstance(function, relax.Function) else ()
     )
-    return any(operator_of(v) and all(map(is_constant, tensor_arguments(v))) for v in values)
+    calls = (value for value in values if operator_of(value) and not is_four_bit_matrix(value))
+    return any(all(map(is_constant, tensor_arguments(call))) for call in calls)

@@ -16,6 +16,7 @@ from ...tvm_ir.relax import nodes as relax
 from ...tvm_ir.relax import origins, passes
 from ...tvm_ir.relax.building import run_once
 from ...tvm_ir.relax.tensors import (
+    dtype_of,
     is_constant,
     is_static,
     operator_of,
@@ -50,6 +51,7 @@ def _legalized(module: nodes.IRModule, cpu: Cpu) -> nodes.IRModule:
         "relax.divide": partial(_without_literals, relax.topi.divide, lambda x: x == 0),
         "relax.multiply": partial(_without_literals, relax.topi.multiply, lambda x: x == 0),
         "relax.power": partial(_without_literals, relax.topi.power, lambda x: x >= 3),
+        "relax.round": _round,
     }
     return passes.legalized(module, cpu.target, own)
 
@@ -71,6 +73,17 @@ def _without_literals(
     if any(number is not None and is_unsafe(number) for number in numbers):
         return builder.call_te(define, *call.args, primfunc_name_hint=operator_of(call))
     return call.op.get_attr("FLegalize")(builder, call)
+
+
+def _round(builder: Any, call: Any) -> Any:
+    """TVM's own is `nearbyint`, which it does not vectorise. Its `round` also takes ties to even."""
+    if "float" not in dtype_of(call):
+        return call.args[0]
+
+    def rounded(x: te.Tensor) -> te.Tensor:
+        return te.compute(x.shape, lambda *at: te.round(x(*at)), tag="elemwise")
+
+    return builder.call_te(rounded, call.args[0], primfunc_name_hint="round")
 
 
 def _concat(builder: Any, call: Any) -> Any:

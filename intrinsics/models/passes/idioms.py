@@ -1,4 +1,4 @@
-"""Layer norm, GELU and SiLU, where an exporter wrote them out as arithmetic."""
+"""Layer norm, GELU, SiLU and hard swish, where an exporter wrote them out as arithmetic."""
 
 import math
 from typing import Any
@@ -28,7 +28,7 @@ def recognise(graph: Graph, call: Any) -> Any:
         return None
     if dtype_of(call) != "float32":
         return None
-    for idiom in (_standardised, _scaled_or_shifted, _gated):
+    for idiom in (_standardised, _scaled_or_shifted, _gated, _hard_swish):
         result = idiom(graph, call)
         if result is not None and sizes_of(result.args[0]) == sizes_of(call):
             return result
@@ -97,6 +97,26 @@ def _gated(graph: Graph, call: Any) -> Any:
             return op.nn.gelu(x)
         if operator_of(curve) == "tanh" and _is_gelu_cubic(graph, curve.args[0], x):
             return op.nn.gelu_tanh(x)
+    return None
+
+
+def _hard_swish(graph: Graph, call: Any) -> Any:
+    """x clip(x + 3, 0, 6) / 6, in the form that ONNX's own operator gives."""
+    factor, terms = (1, []) if operator_of(call) == "add" else _product_of_call(graph, call, [])
+    if len(terms) != 2 or not _close(factor, 1 / 6):
+        return None
+    for x, gate in (terms, terms[::-1]):
+        if (clip := graph.producer(gate, "clip", "nn.relu6")) is None:
+            continue
+        shifted, offset = _plus_scalar(graph, clip.args[0])
+        if (
+            offset == 3
+            and _same(shifted, x)
+            and list(map(scalar_of, clip.args[1:])) in ([], [0, 6])
+        ):
+            slope = graph.emit(op.multiply(x, constant(1 / 6, "float32")))
+            line = graph.emit(op.add(slope, constant(0.5, "float32")))
+            return op.multiply(x, graph.emit(op.clip(line, 0.0, 1.0)))
     return None
 
 

@@ -53,7 +53,7 @@ def permute(graph: Graph, x: Any, axes: Sequence[int]) -> Any:
     """`x` transposed, with as little copying as will do."""
     if is_constant(x):
         return constant(array_of(x).transpose(axes))
-    if (earlier := _transposition(graph, x)) is not None:
+    if (earlier := transposition(graph, x)) is not None:
         x, axes = earlier[0], [earlier[1][axis] for axis in axes]
     shape = sizes_of(x)
     if list(axes) == sorted(axes):
@@ -64,7 +64,8 @@ def permute(graph: Graph, x: Any, axes: Sequence[int]) -> Any:
     return graph.emit(op.permute_dims(x, list(axes)))
 
 
-def _transposition(graph: Graph, x: Any) -> tuple[Any, tuple[int, ...]] | None:
+def transposition(graph: Graph, x: Any) -> tuple[Any, tuple[int, ...]] | None:
+    """What `x` is a transposition of, and the axes."""
     call = graph.producer(x, "permute_dims")
     if call is None or call.attrs.axes is None or not is_sized(call):
         return None
@@ -73,7 +74,7 @@ def _transposition(graph: Graph, x: Any) -> tuple[Any, tuple[int, ...]] | None:
 
 def swapped_operand(graph: Graph, x: Any) -> tuple[Any, bool]:
     """What `x` is with its last two axes swapped, if that is at hand; and whether it was."""
-    rank, found = x.ty.ndim, _transposition(graph, x)
+    rank, found = x.ty.ndim, transposition(graph, x)
     if found is not None and found[1] == (*range(rank - 2), rank - 1, rank - 2):
         return found[0], True
     return x, False
@@ -81,7 +82,7 @@ def swapped_operand(graph: Graph, x: Any) -> tuple[Any, bool]:
 
 def channels_last(graph: Graph, x: Any) -> Any:
     """The NHWC tensor that `x` is a transposition of, if there is one."""
-    found = _transposition(graph, x)
+    found = transposition(graph, x)
     return found[0] if found is not None and found[1] == TO_NCHW else None
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from ...tvm_ir.nodes import Expr
 from ...tvm_ir.relax import nodes as relax
 from ...tvm_ir.relax import passes
-from ...tvm_ir.relax.rewriting import Graph, Rule, is_partition, rewrite
+from ...tvm_ir.relax.rewriting import Graph, Rule, is_partition, operators_in, rewrite
 from ...tvm_ir.relax.tensors import (
     constant,
     dtype_of,
@@ -19,6 +19,7 @@ from ...tvm_ir.relax.tensors import (
     sizes_of,
 )
 from . import convolutions, scales
+from .attention import gather_attention, written_out
 from .folding import fold, has_constant_call
 from .idioms import recognise
 from .layout import permute, reshape
@@ -33,7 +34,7 @@ def simplify(module: Any) -> Any:
     module = rewrite(module, _simplified)
     if any(map(has_constant_call, module.functions.values())):
         module = rewrite(passes.with_constants_folded(module), _simplified)
-    return module
+    return rewrite(module, gather_attention) if "nn.softmax" in operators_in(module) else module
 
 
 def _simplified(graph: Graph, value: Any) -> Any:
@@ -143,6 +144,7 @@ _RULES: dict[str, Rule] = {
     **scales.RULES,
     **dict.fromkeys(("reshape", "squeeze", "expand_dims", "flatten"), _reshape),
     **dict.fromkeys(("astype", "broadcast_to"), _identity),
+    **dict.fromkeys(("nn.attention", "nn.attention_bias"), written_out),
     "add": _add,
     "matmul": _matmul,
     "nn.relu6": lambda graph, call: op.clip(call.args[0], 0.0, 6.0),

@@ -30,7 +30,7 @@ class Lowered:
 class Plans:
     cpu: Cpu
     ranges: Mapping[str, tuple[int, int]]  # of the sizes of which something is known, by name
-    allows_winograd: bool
+    is_quantised: bool
     _planned: dict[Hashable, Plan | str] = field(default_factory=dict)
 
     def extent_of(self, size: Size) -> Extent:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...ops.families import Planner
+from ...ops.matmul.problem import has_seven_bits
 from ...ops.plan import ConvSpec, Epilogue, MatMulSpec
 from ...tvm_ir.relax import nodes as relax
 from ...tvm_ir.relax.rewriting import Graph
@@ -17,8 +18,16 @@ from ...tvm_ir.relax.tensors import (
     integers,
     is_constant,
     shape_of,
+    static_shape,
 )
-from ..passes.layout import TO_NHWC, back_to_channels_first, channels_last, permute, swapped_operand
+from ..passes.layout import (
+    TO_NHWC,
+    back_to_channels_first,
+    channels_last,
+    permute,
+    reshape,
+    swapped_operand,
+)
 from .functions import Lowered, Plans, call_schedule
 from .packing import pack_at_run_time
 
@@ -30,12 +39,19 @@ class Layer:
     residual: Any = None
     low: float = -math.inf
     high: float = math.inf
+    activation: str | None = None
+    # Of an 8-bit product whose sums are scaled; and, if they are then rounded, their zero point.
+    offset: Any = None
+    scale: Any = None
+    zero: float | None = None
 
     @property
     def epilogue(self) -> Epilogue:
         low = None if self.low == -math.inf else float(self.low)
         high = None if self.high == math.inf else float(self.high)
-        return Epilogue(self.bias is not None, self.residual is not None, low, high)
+        return Epilogue(
+            self.bias is not None, self.residual is not None, low, high, self.activation
+        )
 
 
 def lower_convolution(
@@ -52,7 +68,7 @@ def lower_convolution(
         input_layout="NHWC" if reads_nhwc else "NCHW",
         output_layout="NHWC" if writes_nhwc else "NCHW",
         # Winograd's packing is arithmetic, so it needs the weights now.
-        algorithm="auto" if is_fixed and plans.allows_winograd else "direct",
+        algorithm=_algorithm(array_of(weight), plans.is_quantised) if is_fixed else "direct",
         epilogue=layer.epilogue,
     )
     plan = plans.get(spec, planner)
@@ -61,7 +77,13 @@ def lower_convolution(
         packed = list(map(constant, plan.pack(array_of(weight), bias)))
     else:
         packed = pack_at_run_time(graph, plan.pack, weight, layer.bias)
-    arguments = [permute(graph, x, TO_NHWC) if reads_nhwc else x, *packed]
+    image = permute(graph, x, TO_NHWC) if reads_nhwc else x
+    if reads_nhwc and (gated := _gated_channels(graph, x, spec)) is not None:
+        image, gates = gated
+        packed[0] = graph.emit(
+            relax.op.multiply(packed[0], reshape(graph, gates, (shape_of(x)[1], 1)))
+        )
+    arguments = [image, *packed]
     if layer.residual is not None:
         arguments.append(permute(graph, layer.residual, TO_NHWC) if writes_nhwc else layer.residual)
     stored = [shape[axis] for axis in TO_NHWC] if writes_nhwc else shape
@@ -71,12 +93,35 @@ def lower_convolution(
     return Lowered(back_to_channels_first(graph, y, shape) if writes_nhwc else y, plan.kernels)
 
 
+def _algorithm(weight: np.ndarray, is_quantised: bool) -> str:
+    """In a quantised model, one activation that rounds the other way changes all later layers."""
+    if not is_quantised:
+        return "auto"
+    return "exact" if (weight == np.rint(weight)).all() else "direct"
+
+
+def _gated_channels(graph: Graph, x: Any, spec: ConvSpec) -> tuple[Any, Any] | None:
+    """The image and the gates of a squeeze-and-excite, if the weights are less work to scale."""
+    batch, channels, height, width = spec.input_shape
+    filters, *others = spec.weight_shape
+    if batch != 1 or others != [channels, 1, 1] or height * width < 2 * filters:
+        return None
+    product = graph.producer(channels_last(graph, x), "multiply")
+    if product is None or graph.use_counts.get(x, 1) != 1:
+        return None
+    for image, gates in (product.args, list(product.args)[::-1]):
+        if static_shape(gates) == (1, 1, 1, channels) and static_shape(image) == shape_of(product):
+            return image, gates
+    return None
+
+
 def lower_product(graph: Graph, plans: Plans, layer: Layer, planner: Planner) -> Lowered:
     """Raises `NoKernel`."""
     a, b = layer.anchor.args
     b, is_transposed = swapped_operand(graph, b)
     shapes, dtypes = (shape_of(a), shape_of(b)), (dtype_of(a), dtype_of(b))
-    spec = MatMulSpec(*shapes, is_constant(b), is_transposed, *dtypes, layer.epilogue)
+    is_narrow = is_constant(b) and dtype_of(b) == "int8" and has_seven_bits(array_of(b))
+    spec = MatMulSpec(*shapes, is_constant(b), is_transposed, *dtypes, layer.epilogue, is_narrow)
     plan = plans.get(spec, planner)
     arguments = [a, constant(plan.pack(array_of(b), None)[0]) if is_constant(b) else b]
     if is_constant(layer.bias):

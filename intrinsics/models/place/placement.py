@@ -4,19 +4,23 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from ...library import ACTIVATIONS
 from ...ops.families import FAMILIES, Matrices, Rows
 from ...tvm_ir.relax import nodes as relax
 from ...tvm_ir.relax.rewriting import Graph, bindings_of, substitute
 from ...tvm_ir.relax.sizes import Sizes
 from ...tvm_ir.relax.tensors import (
+    dtype_of,
     has_sizes,
     integers,
     is_sized,
     is_static,
     name_of,
     operator_of,
+    scalar_of,
     sizes_of,
 )
+from ..passes.four_bits import is_four_bit_matrix
 from ..passes.layout import (
     as_channels_last,
     back_to_channels_first,
@@ -26,9 +30,12 @@ from ..passes.layout import (
 )
 from ..passes.partition import composite_of, parts_of
 from ..report import Placement
+from .attention import lower_attention
 from .custom import Chain, UserKernels
 from .functions import Lowered, NoKernel, Plans
+from .integer_convolution import lower_integer_convolution
 from .layers import Layer, lower_convolution, lower_product
+from .quantized import lower_four_bit_product, lower_scaled_product
 from .ranged import lower_ranged_convolution, lower_ranged_product
 from .rows import lower_rows
 
@@ -48,7 +55,8 @@ class KernelSelector:
             return self._composite(graph, composite, value.args)
         if operator_of(value) == "reshape":
             return reshape(graph, value.args[0], sizes_of(value)) if is_sized(value) else None
-        return self._operator(graph, value) if operator_of(value) else None
+        is_operator = operator_of(value) and not is_four_bit_matrix(value)
+        return self._operator(graph, value) if is_operator else None
 
     def _composite(self, graph: Graph, composite: Any, arguments: Any) -> Any:
         values = dict(zip(composite.params, arguments))
@@ -65,19 +73,33 @@ class KernelSelector:
         if lowered is None and all(fit.schedule is None for fit in fits):
             reason = next((fit.reason for fit in fits if fit.reason), "")
             try:
-                lowered = self._on_shipped_kernel(graph, _read_layer(chain, parts))
-            except NoKernel:
-                lowered = None
+                lowered = self._fused(graph, chain, parts)
+            except NoKernel as why:
+                reason = f"attention is not fused: {why}" if "values" in parts else reason
         if lowered is not None:
             shape = _spelled(sizes_of(lowered.value))
-            placement = Placement(graph.name, tuple(parts), shape, lowered.kernels, reason, region)
+            placement = Placement(
+                graph.name, _labels(parts), shape, lowered.kernels, reason, region
+            )
             self.placements.append(placement)
             return lowered.value
         for variable, call in chain:
             graph.name = name_of(call) or graph.name
             call = _reinferred(graph, substitute(call, values))
             values[variable] = self._operator(graph, call, region)
+        if "values" in parts and reason and self._use_kernels:
+            self.placements[-1] = replace(self.placements[-1], reason=reason)
         return values[chain[-1][0]]
+
+    def _fused(self, graph: Graph, chain: Chain, parts: list[str]) -> Lowered:
+        if not self._use_kernels:
+            raise NoKernel("kernels are turned off")
+        if "values" in parts:
+            return lower_attention(graph, self._plans, chain)
+        layer = _read_layer(chain, parts)
+        if parts[0] == "conv2d" and parts[-1] == "narrow":
+            return lower_integer_convolution(graph, self._plans, layer, dtype_of(chain[-1][1]))
+        return self._on_shipped_kernel(graph, layer)
 
     def _operator(self, graph: Graph, call: Any, region: int | None = None) -> Any:
         operator, shape = operator_of(call), sizes_of(call) if has_sizes(call) else None
@@ -121,6 +143,10 @@ class KernelSelector:
             raise NoKernel(obstacle)
         if isinstance(family.operands, Rows):
             return lower_rows(graph, self._plans, layer.anchor, family.operands, family.plan)
+        if is_four_bit_matrix(graph.definition(layer.anchor.args[1])):
+            return lower_four_bit_product(graph, self._plans, layer)
+        if layer.scale is not None:
+            return lower_scaled_product(graph, self._plans, layer)
         if not is_static(layer.anchor):
             is_product = isinstance(family.operands, Matrices)
             lower = lower_ranged_product if is_product else lower_ranged_convolution
@@ -147,15 +173,22 @@ def _is_layer(consumer: Any) -> bool:
     return isinstance(consumer, relax.Call) and not operator_of(consumer)
 
 
+def _labels(parts: list[str]) -> tuple[str, ...]:
+    return tuple("matmul" if part == "values" else part for part in parts if part != "fence")
+
+
 def _read_layer(chain: Chain, parts: list[str]) -> Layer:
     layer = Layer(chain[0][1])
     for part, (previous, _), (_, call) in zip(parts[1:], chain, chain[1:]):
-        if part == "relu":
+        others = [x for x in call.args if not x.same_as(previous)]
+        if part in ACTIVATIONS:
+            layer = replace(layer, activation=part)
+        elif part == "relu":
             layer = replace(layer, low=0)
         elif part == "clip":
-            low, high = (float(limit.value) for limit in call.args[1:])
-            layer = replace(layer, low=low, high=high)
-        else:
-            (addend,) = (x for x in call.args if not x.same_as(previous))
-            layer = replace(layer, **{part: addend})
+            layer = replace(layer, low=float(others[0].value), high=float(others[1].value))
+        elif part in ("round", "zero"):
+            layer = replace(layer, zero=scalar_of(others[0]) if others else 0.0)
+        elif part in ("bias", "residual", "offset", "scale"):
+            layer = replace(layer, **{part: others[0]})
     return layer

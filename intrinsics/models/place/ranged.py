@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ...ops.matmul.problem import has_seven_bits
 from ...ops.matmul.ranged import plan_ranged_matmul
 from ...ops.plan import RangedMatMulSpec
 from ...tvm_ir import nodes
@@ -38,6 +39,7 @@ def lower_ranged_product(graph: Graph, plans: Plans, layer: Layer) -> Lowered:
         a_dtype=dtype_of(a),
         b_dtype=dtype_of(b),
         epilogue=layer.epilogue,
+        b_has_seven_bits=is_packed and dtype_of(b) == "int8" and has_seven_bits(array_of(b)),
     )
     plan = plans.get(spec, plan_ranged_matmul)
     arguments = [a, constant(plan.pack(array_of(b), None)[0]) if is_packed else b]

@@ -13,8 +13,8 @@ class Conv2d(Operator):
     """A float32 convolution of NCHW images with constant OIHW weights, called as `op(x)`.
 
     `stride` and `dilation` are a number or (y, x). `padding` is a number, (y, x) or
-    (top, left, bottom, right). `activation` is None, "relu" or "relu6". `algorithm="direct"` turns
-    Winograd off, whose error is about 1e-5 of the largest output.
+    (top, left, bottom, right). `activation` is as for `MatMul`. `algorithm="direct"` turns Winograd
+    off, whose error is about 1e-5 of the largest output.
     """
 
     KIND = "conv2d"
@@ -42,6 +42,8 @@ class Conv2d(Operator):
                     f"`bias` must have one number for each of the {len(weight)} filters, "
                     f"not the shape {bias.shape}"
                 )
+        if algorithm not in ("auto", "direct"):
+            raise ValueError(f"`algorithm` must be 'auto' or 'direct', not {algorithm!r}")
         if not isinstance(groups, Integral):
             raise TypeError(f"`groups` must be an integer, not {groups!r}")
         spec = ConvSpec(

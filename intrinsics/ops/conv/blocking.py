@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from ...library.tiles import Tiles
-from ...library.winograd import F2, F4, LINE, Winograd
+from ...library.winograd import F2, FORMS, LINE, Winograd
 from ...target.caches import Caches
 from ..plan import ConvSpec
 from .shape import ceil_div, output_shape, round_up, taps_of
@@ -67,8 +67,8 @@ def direct_blocking(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Blocking:
         return min(spanned, block.rows * block.columns * depth) if in_place else spanned
 
     def cycles(block: Block) -> float:
-        pixels, panels = block.rows * block.columns, round_up(block.filters, tiles.columns)
-        compute = _whole_tiles(pixels) * panels * (depth + _TILE_ENDS) / 2 / tiles.lanes
+        pixels, panels = block.rows * block.columns, round_up(block.filters, tiles.columns // 2)
+        compute = _whole_tiles(pixels, tiles) * panels * (depth + _TILE_ENDS) / 2 / tiles.lanes
         stream = _streaming(panels * depth, filters * depth, caches)
         planes = channels * (spec.input_layout == "NCHW")
         planes += block.filters * (spec.output_layout == "NCHW")
@@ -85,9 +85,7 @@ def depthwise_blocking(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Blocking
     batch, *sizes = output_shape(spec)
     whole, taps = Block(*sizes), taps_of(spec)
     in_place = spec.input_layout == spec.output_layout == "NHWC" and not spec.epilogue.residual
-
-    by_planes = spec.input_layout == spec.output_layout == "NCHW" and not spec.epilogue.residual
-    by_planes &= (taps.sizes, spec.stride, spec.dilation) == ((3, 3), (1, 1), (1, 1))
+    by_planes = _goes_by_planes(spec, tiles)
 
     def window(block: Block) -> int:
         return math.prod(taps.span(block.rows, block.columns)) * (2 if by_planes else tiles.lanes)
@@ -96,7 +94,8 @@ def depthwise_blocking(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Blocking
         vectors = ceil_div(block.filters, tiles.lanes)
         compute = block.rows * round_up(block.columns, 8) * math.prod(taps.sizes) / 2
         if by_planes:
-            return vectors * (compute * (1 + 2 / block.rows) + tiles.lanes * _RUN) + _CALL
+            overlap = taps.span(block.rows, 1)[0] / (block.rows * spec.stride[0])
+            return vectors * (compute * overlap + tiles.lanes * _RUN) + _CALL
         if in_place:  # a share of the channels is not contiguous, which defeats the prefetcher
             return vectors * compute * (1 if block.filters == whole.filters else 1.2) + _CALL
         return vectors * (compute + window(block) / tiles.lanes * _TRANSPOSE + _CALL) + _CALL
@@ -105,21 +104,29 @@ def depthwise_blocking(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Blocking
     return _cheapest(_fitting(_strips(whole, LINE), window, limit), whole, batch, cycles)
 
 
+def _goes_by_planes(spec: ConvSpec, tiles: Tiles) -> bool:
+    """As csrc/depthwise/planes.h decides."""
+    if "NHWC" in (spec.input_layout, spec.output_layout) or spec.epilogue.residual:
+        return False
+    taps = spec.weight_shape[2:], spec.stride, spec.dilation
+    if taps in (((size, size), (2, 2), (1, 1)) for size in (3, 5)):
+        return 4 * output_shape(spec)[3] >= 3 * tiles.lanes
+    return taps == ((3, 3), (1, 1), (1, 1))
+
+
 def winograd_blockings(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Iterator[WinogradBlocking]:
     """The ways whose working memory is under twice the input and output; none but for 3x3."""
-    if (spec.weight_shape[2:], spec.stride, spec.dilation, spec.groups) != (
-        (3, 3),
-        (1, 1),
-        (1, 1),
-        1,
-    ):
+    if (spec.weight_shape[2:], spec.dilation, spec.groups) != ((3, 3), (1, 1), 1):
         return
+    allowed_forms = (F2,) if spec.algorithm == "exact" else FORMS
+    forms = [form for form in allowed_forms if spec.stride == (form.stride, form.stride)]
     batch, *sizes = output_shape(spec)
     whole, channels = Block(*sizes), spec.input_shape[1]
     output = batch * math.prod(sizes)
     allowed = 2 * (math.prod(spec.input_shape) + output)
-    for form, passes in product((F4, F2), (1, 2)):
-        if passes > 1 and channels % (passes * LINE):
+    for form, passes in product(forms, (1, 2)):
+        # A second pass takes the first as its residual, and then can have no activation.
+        if passes > 1 and (channels % (passes * LINE) or spec.epilogue.activation):
             continue
         model = _WinogradModel(form, channels // passes, whole, passes, tiles, caches)
         partial_sums = output * (passes - 1)
@@ -143,7 +150,7 @@ class _WinogradModel:
 
     def working_memory(self, block: Block) -> int:
         """In floats: the transformed input, beside first its window, then its products."""
-        rows, columns = (round_up(n, self.form.outputs) + 2 for n in (block.rows, block.columns))
+        rows, columns = self._span(block)
         transformed, products = (
             self.form.points**2 * (round_up(self._count(block) * size, 2 * LINE) + LINE)
             for size in (self.channels, block.filters)
@@ -166,16 +173,23 @@ class _WinogradModel:
     def _count(self, block: Block) -> int:
         return ceil_div(block.rows, self.form.outputs) * ceil_div(block.columns, self.form.outputs)
 
+    def _span(self, block: Block) -> list[int]:
+        """The rows and columns of input under a block."""
+        return [self.form.span(ceil_div(n, self.form.outputs)) for n in (block.rows, block.columns)]
+
     def _input(self, block: Block) -> float:
         vectors = round_up(self.channels, LINE) / self.tiles.lanes
-        gather = (block.rows + 2) * (round_up(block.columns + 2, self.tiles.lanes) + 8) * _TRANSPOSE
+        rows, columns = self._span(block)
+        gather = rows * (round_up(columns, self.tiles.lanes) + 8) * _TRANSPOSE
         return vectors * (self.form.points**2 * self._count(block) * _TRANSFORM + gather) + _CALL
 
     def _products(self, block: Block) -> float:
         """The GEMMs and the output transform of one block."""
         points, count, lanes = self.form.points**2, self._count(block), self.tiles.lanes
         panels = points * round_up(block.filters, self.tiles.columns)
-        compute = panels * _whole_tiles(count) * (self.channels + _TILE_ENDS) / 2 / lanes
+        compute = (
+            panels * _whole_tiles(count, self.tiles) * (self.channels + _TILE_ENDS) / 2 / lanes
+        )
         weights = points * self.whole.filters * self.channels * self.passes
         stream = _streaming(panels * self.channels, weights, self.caches)
         # Weights pass through L2 too, and push out what does not fit beside them.
@@ -188,13 +202,14 @@ class _WinogradModel:
         return _overlapped(compute, stream) + reloaded + transform + 2 * _CALL
 
 
-def _whole_tiles(pixels: int) -> int:
-    """The cost of covering `pixels` with tiles of 6 and 4, in pixels.
+def _whole_tiles(pixels: int, tiles: Tiles) -> int:
+    """The cost of covering `pixels` with whole and short tiles, in pixels.
 
-    A tile of 4 waits on its accumulators, and the first on a panel waits for the weights.
+    A short tile waits on its accumulators, and the first on a panel waits for the weights.
     """
-    covered = max(round_up(pixels, 2), 4)
-    return covered + -covered % 6 // 2 + 2
+    covered = max(round_up(pixels, math.gcd(tiles.pixels, tiles.few_pixels)), tiles.few_pixels)
+    short = -covered % tiles.pixels // (tiles.pixels - tiles.few_pixels)
+    return covered + short + tiles.pixels // 3
 
 
 def _streaming(floats: int, all_weights: int, caches: Caches) -> float:

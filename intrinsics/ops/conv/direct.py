@@ -77,6 +77,6 @@ def _plan(
     sch = schedule_for(image, weight, bias, residual and residual.tensor, output.tensor)
     loops = cut_into_blocks(sch, sums, output, block)
     run_in_parallel(sch, loops.image, loops.columns, loops.rows, loops.filters)
-    kernel = kernel_name(family, spec.epilogue.residual)
+    kernel = kernel_name(family, spec.epilogue.residual, spec.epilogue.activation)
     tensorize(sch, loops.tile, kernel, target=target, tails="error")
     return Plan(sch, lambda filters, bias: [pack(filters), bias_or_zeros(spec, bias)], (kernel,))

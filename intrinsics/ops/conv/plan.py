@@ -36,6 +36,6 @@ def choose_blocking(spec: ConvSpec, target: Any = None) -> Blocking:
     if is_depthwise(spec):
         return depthwise_blocking(spec, tiles, caches)
     options = [direct_blocking(spec, tiles, caches)]
-    if spec.algorithm == "auto":
+    if spec.algorithm != "direct":
         options += winograd_blockings(spec, tiles, caches)
     return min(options, key=lambda option: option.cost)

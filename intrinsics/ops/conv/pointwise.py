@@ -1,5 +1,6 @@
 """A 1x1 convolution of NCHW images is a matrix product as it lies: filters times pixels."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -22,16 +23,19 @@ from .stages import (
     schedule_for,
 )
 
-_LEAST_PANELS = 4  # of pixels; with fewer, a ragged last one costs more than transposing would
+_LEAST_PANELS = 4  # of pixels
+_TRANSPOSING = 8  # multiply-adds that the direct kernel's transposing of one element is worth
 
 
 def is_pointwise(spec: ConvSpec, cpu: Cpu) -> bool:
-    *_, height, width = spec.input_shape
+    """Not if a ragged last panel of pixels would cost more than transposing does."""
+    pixels, panel = math.prod(spec.input_shape[2:]), tiles_for(cpu).columns
     return (
         (spec.weight_shape[2:], spec.stride, spec.groups) == ((1, 1), (1, 1), 1)
         and not any(spec.padding)
         and spec.input_layout == spec.output_layout == "NCHW"
-        and height * width >= _LEAST_PANELS * tiles_for(cpu).columns
+        and pixels >= _LEAST_PANELS * panel
+        and -pixels % (panel // 2) * min(spec.weight_shape[:2]) <= _TRANSPOSING * pixels
     )
 
 
@@ -56,7 +60,7 @@ def plan_pointwise(spec: ConvSpec, cpu: Cpu) -> Plan:
     sch.reorder(pixel_blocks, filter_blocks, f)
     sch.compute_at(sch.get_sblock("sums"), pixel)
     run_in_parallel(sch, n, pixel_blocks, filter_blocks)
-    kernel = kernel_name("gemm_f32", False, 1 + spec.epilogue.residual)
+    kernel = kernel_name("gemm_f32", False, 1 + spec.epilogue.residual, spec.epilogue.activation)
     tensorize(sch, f, kernel, target=cpu, tails="error")
 
     def pack(weights: np.ndarray, biases: np.ndarray | None) -> list[np.ndarray]:

@@ -5,7 +5,6 @@ import math
 from ...library.layout import Taps
 from ..plan import ConvSpec
 
-ALGORITHMS = ("auto", "direct")
 MAX_ELEMENTS = 2**31 - 1  # of any one tensor
 
 
@@ -38,8 +37,6 @@ def is_depthwise(spec: ConvSpec) -> bool:
 
 
 def check_spec(spec: ConvSpec) -> None:
-    if spec.algorithm not in ALGORITHMS:
-        raise ValueError(f"`algorithm` must be 'auto' or 'direct', not {spec.algorithm!r}")
     for name, shape, axes in (
         ("input", spec.input_shape, "batch, channels, height, width"),
         ("weight", spec.weight_shape, "filters, channels / groups, height, width"),

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ...library.epilogue import finished
 from ...library.layout import padded
 from ...tvm_ir import nodes
 from ...tvm_ir.nodes import te
@@ -68,7 +67,7 @@ def finished_image(
     def element(*indices: Any) -> Any:
         n, f, y, x = in_nchw_order(indices, layout)
         addends = [bias[f], residual(n, f, y, x)] if residual else [bias[f]]
-        return finished(sums[n, f, y, x], addends, *epilogue.limits("float32"))
+        return epilogue.applied(sums[n, f, y, x], addends)
 
     shape, names = in_memory_order(sums.shape, layout), list(in_memory_order("nfyx", layout))
     return Image(te.compute(shape, element, name=name, varargs_names=names), layout)

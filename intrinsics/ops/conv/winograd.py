@@ -87,7 +87,7 @@ def _describe(
     k = te.reduce_axis((0, channels), "k")
 
     def to_points(n: Any, p: Any, q: Any, ty: Any, tx: Any, c: Any) -> Any:
-        value = pixel(n, number * channels + c, ty * step + i, tx * step + j)
+        value = pixel(n, number * channels + c, ty * form.step + i, tx * form.step + j)
         return te.sum(value * b[p, i] * b[q, j], axis=[i, j])
 
     def multiplied(n: Any, p: Any, q: Any, ty: Any, tx: Any, f: Any) -> Any:
@@ -108,7 +108,7 @@ def _describe(
         )
     else:
         output = finished_image(sums, bias[number], added, Epilogue(), "NHWC", f"partial{suffix}")
-    last = form.kernel("output", has_residual=added is not None)
+    last = form.kernel("output", added is not None, spec.epilogue.activation)
     return _Pass(
         points, products, sums, output, (form.kernel("input"), "winograd_multiply_f32", last)
     )

@@ -7,8 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ...library.products import DEPTH, INTEGER_FAMILIES, ceil_div, kernel_name
-from ...library.tiles import integer_tiles_for, tiles_for
+from ...library.products import (
+    DEPTH,
+    INTEGER_FAMILIES,
+    SEVEN_BIT_FAMILIES,
+    ceil_div,
+    kernel_name,
+    scaled_name,
+)
+from ...library.tiles import SEVEN_BIT_TILES, integer_tiles_for, tiles_for
 from ...schedule.api import tensorize
 from ...target.caches import cache_sizes
 from ...target.cpu import Cpu, resolve_target
@@ -37,11 +44,15 @@ def plan_matmul(spec: MatMulSpec, target: Any = None) -> Plan:
     column_blocks, inner_columns = sch.split(columns, [None, block[1]])
     # Blocks that share their columns follow one another, while those are in cache.
     sch.reorder(column_blocks, row_blocks, inner_rows)
-    if spec.epilogue != Epilogue():
+    if spec.epilogue != Epilogue() or spec.scaling:
         sch.compute_at(sch.get_sblock("sums"), inner_columns)
     if product.is_parallel:
         sch.parallel(sch.fuse(*loops[:kept], column_blocks, row_blocks))
-    name = kernel_name(family, panels is not None, spec.epilogue.bias + spec.epilogue.residual)
+    suffixes = spec.epilogue.addends, spec.epilogue.activation
+    if spec.scaling:
+        name = scaled_name(family, spec.scaling.name, *suffixes)
+    else:
+        name = kernel_name(family, panels is not None, *suffixes)
     tensorize(sch, inner_rows, name, target=cpu.target)
     return Plan(sch, partial(pack_operands, spec, sizes, panels), (name,))
 
@@ -53,11 +64,14 @@ def choose_kernel(
     n, k = sizes.n, sizes.k
     is_packed = spec.b_is_constant and sizes.has_columns
     if sizes.dtype == "int32":
-        variant = integer_tiles_for(cpu)
+        families, variant = INTEGER_FAMILIES, integer_tiles_for(cpu)
+        narrow = integer_tiles_for(cpu, SEVEN_BIT_TILES)
+        if is_packed and spec.b_has_seven_bits and narrow != variant:
+            families, variant = SEVEN_BIT_FAMILIES, narrow
         product = Product(batch, m, n, k, variant.rows, variant.columns)
         panels = Panels(variant.columns, variant.packed_dtype, variant.group)
         block = gemm_block(product, cache_sizes(cpu), 4 * ceil_div(k, variant.group))
-        return INTEGER_FAMILIES[spec.a_dtype], panels if is_packed else None, product, block
+        return families[spec.a_dtype], panels if is_packed else None, product, block
     tiles = tiles_for(cpu)
     product = Product(batch, m, n, k, tiles.rows, tiles.columns)
     packed = Panels(tiles.columns) if is_packed else None

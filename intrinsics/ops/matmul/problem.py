@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...library.epilogue import finished
-from ...library.products import INTEGER_FAMILIES, ceil_div
-from ...tvm_ir.nodes import te
-from ..plan import MatMulSpec
+from ...library.epilogue import dequantized, requantized
+from ...library.products import INTEGER_FAMILIES, SEVEN_BITS, ceil_div
+from ...tvm_ir.nodes import const, te
+from ..plan import Epilogue, MatMulSpec
 
 # 255 * -128, added up this often, is the least that int32 holds.
 LONGEST_INTEGER_SUM = 2**31 // (255 * 128)
@@ -27,7 +27,7 @@ class Sizes:
     k: int
     has_rows: bool
     has_columns: bool
-    dtype: str  # of the result
+    dtype: str  # of the sums
 
     @property
     def output_shape(self) -> tuple[int, ...]:
@@ -97,8 +97,13 @@ def _result_type(spec: MatMulSpec, k: int) -> str:
         raise ValueError(
             f"a sum of {k} 8-bit products may overflow int32; the limit is {LONGEST_INTEGER_SUM}"
         )
-    if spec.epilogue.residual:
+    if spec.scaling:
+        if not spec.b_is_constant or len(spec.b_shape) < 2:
+            raise ValueError("only the kernels for a constant matrix `b` scale their sums")
+    elif spec.epilogue.residual:
         raise ValueError("the 8-bit kernels add no residual")
+    elif spec.epilogue.activation:
+        raise ValueError(f"{spec.epilogue.activation} needs a float32 product")
     return "int32"
 
 
@@ -108,8 +113,12 @@ def define(spec: MatMulSpec, sizes: Sizes, panels: Panels | None) -> Any:
     a = te.placeholder(spec.a_shape, spec.a_dtype, "a")
     b_type = (panels.shape(sizes), panels.dtype) if panels else (spec.b_shape, spec.b_dtype)
     b = te.placeholder(*b_type, "b")
-    bias = te.placeholder((sizes.n,), sizes.dtype, "bias")
-    residual = te.placeholder(shape, sizes.dtype, "residual")
+    added_type = "float32" if spec.scaling else sizes.dtype
+    offset, scale = (
+        te.placeholder((sizes.n,), *each) for each in (("int32", "offset"), ("float32", "scale"))
+    )
+    bias = te.placeholder((sizes.n,), added_type, "bias")
+    residual = te.placeholder(shape, added_type, "residual")
     r = te.reduce_axis((0, sizes.k), "r")
 
     def summed(*at: Any) -> Any:
@@ -124,15 +133,22 @@ def define(spec: MatMulSpec, sizes: Sizes, panels: Panels | None) -> Any:
         return te.sum(left.astype(sizes.dtype) * right.astype(sizes.dtype), axis=r)
 
     def element(*at: Any) -> Any:
-        addends = [bias[at[-1] if sizes.has_columns else 0]] if epilogue.bias else []
-        if epilogue.residual:
-            addends.append(residual(*at))
-        return finished(sums(*at), addends, *epilogue.limits(sizes.dtype))
+        total, j = sums(*at), at[-1] if sizes.has_columns else 0
+        if spec.scaling:
+            total = dequantized(total, offset[j], scale[j])
+            if spec.scaling.zero is not None:
+                return requantized(total, const(spec.scaling.zero, "float32"), spec.a_dtype)
+        return epilogue.applied(total, epilogue.present(bias[j], residual(*at)))
 
-    is_plain = epilogue == type(epilogue)()
+    is_plain = epilogue == Epilogue() and not spec.scaling
     sums = te.compute(shape, summed, "c" if is_plain else "sums")
     c = sums if is_plain else te.compute(shape, element, "c")
-    return te.create_prim_func([a, b, *[bias] * epilogue.bias, *[residual] * epilogue.residual, c])
+    scaling = (offset, scale) if spec.scaling else ()
+    return te.create_prim_func([a, b, *scaling, *epilogue.present(bias, residual), c])
+
+
+def has_seven_bits(b: np.ndarray) -> bool:
+    return b.dtype == np.int8 and SEVEN_BITS[0] <= b.min() and b.max() <= SEVEN_BITS[1]
 
 
 def _broadcast(indices: tuple[Any, ...], shape: tuple[int, ...]) -> list[Any]:

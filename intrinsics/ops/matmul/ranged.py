@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from ...library.epilogue import finished
 from ...library.products import ceil_div, kernel_name
 from ...target.cpu import Cpu, resolve_target
 from ...tvm_ir import nodes
@@ -58,16 +57,19 @@ def _at_usual_sizes(spec: RangedMatMulSpec, m: int) -> MatMulSpec:
     b_shape = (batch, n, k) if spec.b_is_transposed else (batch, k, n)
     dtypes = spec.a_dtype, spec.b_dtype
     layout = spec.b_is_constant, spec.b_is_transposed
-    return MatMulSpec((batch, m, k), b_shape, *layout, *dtypes, spec.epilogue)
+    return MatMulSpec(
+        (batch, m, k), b_shape, *layout, *dtypes, spec.epilogue, spec.b_has_seven_bits
+    )
 
 
 def _choose(spec: RangedMatMulSpec, cpu: Cpu, m: int) -> _Choice:
     like = _at_usual_sizes(spec, m)
     sizes = read_sizes(like)
     family, panels, product, (rows, columns) = choose_kernel(like, cpu, sizes.batch[0], m, sizes)
-    addends = spec.epilogue.bias + spec.epilogue.residual
     block = ceil_div(rows, product.tile_rows) * product.tile_rows, columns
-    kernel = kernel_name(family, panels is not None, addends)
+    kernel = kernel_name(
+        family, panels is not None, spec.epilogue.addends, spec.epilogue.activation
+    )
     return _Choice(kernel, sizes.dtype, panels, block, family == "gemv_f32")
 
 
@@ -107,12 +109,12 @@ def _define(
         return te.sum(a[h, i, r].astype(dtype) * b(h, *inner).astype(dtype), axis=r)
 
     def element(h: Expr, i: Expr, j: Expr) -> Expr:
-        addends = [bias[j]] * epilogue.bias + [residual[h, i, j]] * epilogue.residual
+        addends = epilogue.present(bias[j], residual[h, i, j])
         total = sums[h, i, j] if has_terms else nodes.const(0, dtype)
-        return finished(total, addends, *epilogue.limits(dtype))
+        return epilogue.applied(total, addends)
 
     is_plain = has_terms and epilogue == Epilogue()
     sums = te.compute((batch, m, n), summed, "c" if is_plain else "sums")
     c = sums if is_plain else te.compute((batch, m, n), element, "c" if has_terms else "empty")
-    operands = [a, b, *[bias] * epilogue.bias, *[residual] * epilogue.residual, c]
+    operands = [a, b, *epilogue.present(bias, residual), c]
     return te.create_prim_func(operands, "int64")

@@ -8,6 +8,7 @@ from typing import Any
 
 from tvm import ir, relax
 
+from ..nodes import find_all
 from .passes import canonical, without_dead_code
 from .tensors import name_of, named, operator_of
 
@@ -112,6 +113,11 @@ def is_partition(function: Any) -> bool:
 
 def bindings_of(function: Any) -> list[Any]:
     return [binding for block in function.body.blocks for binding in block.bindings]
+
+
+def operators_in(module: Any) -> set[str]:
+    functions = (f for f in module.functions.values() if isinstance(f, relax.Function))
+    return {operator_of(call) for f in functions for call in find_all(f.body, ir.Call)}
 
 
 def substitute(call: Any, values: dict[Any, Any]) -> Any:

@@ -3,7 +3,16 @@
 import math
 
 from ....tvm_ir.relax.sizes import Size
-from ..array.moving import along, arange, concat, move_axis, padded, transpose
+from ..array.moving import (
+    along,
+    arange,
+    broadcast_to,
+    concat,
+    move_axis,
+    padded,
+    transpose,
+    unsqueeze,
+)
 from ..array.reducing import matmul, reduce, softmax
 from ..array.tensor import Tensor, equal, fixed, integers, known, reshape, same_size, where
 from ..node import Converter, Node
@@ -22,13 +31,13 @@ def _attention(node: Node) -> tuple[Tensor, ...]:
     groups, total = fixed(key.shape[1], "the number of heads"), key.shape[2]
     same_size(heads, heads // groups * groups)
 
-    def by_group(x: Tensor, other: Tensor) -> Tensor:
-        """Heads that share their keys and values are only more rows."""
-        rows = reshape(x, (batch, groups, heads // groups * length, x.shape[3]))
-        return reshape(matmul(rows, other), (batch, heads, length, other.shape[3]))
+    def repeated(x: Tensor) -> Tensor:
+        """Each head, for all of its group. The fused kernel reads through this."""
+        spread = broadcast_to(unsqueeze(x, 2), (batch, groups, heads // groups, total, x.shape[3]))
+        return reshape(spread, (batch, heads, total, x.shape[3]))
 
     scale = node.get("scale") or 1 / math.sqrt(fixed(width, "the size of a head"))
-    scores = by_group(query * scale, move_axis(key, 3, 2))
+    scores = matmul(query * scale, move_axis(repeated(key), 3, 2))
     capped = tanh(scores / cap) * cap if (cap := node["softcap"]) > 0 else scores
     bias = _bias(node, length, total, query.dtype)
     biased = capped if bias is None else capped + bias
@@ -37,7 +46,7 @@ def _attention(node: Node) -> tuple[Tensor, ...]:
         is_masked = equal(reduce("max", bias, [-1]), -math.inf)
         if is_masked.array is None or is_masked.array.any():
             weights = where(is_masked, 0, weights)
-    y = by_group(weights, value)
+    y = matmul(weights, repeated(value))
     if is_flat:
         y = reshape(transpose(y, (0, 2, 1, 3)), (batch, length, heads * y.shape[3]))
     stage = node.choice("qk_matmul_output_mode", 0, 1, 2, 3)

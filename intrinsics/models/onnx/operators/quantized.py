@@ -8,7 +8,7 @@ from functools import partial
 import ml_dtypes
 import numpy as np
 
-from ....tvm_ir.relax.sizes import Size, count_of
+from ....tvm_ir.relax.sizes import count_of
 from ...formats import computed_as
 from ..array.moving import (
     along,
@@ -17,7 +17,6 @@ from ..array.moving import (
     concat,
     move_axis,
     replaced,
-    sliced,
     take,
     transpose,
     unsqueeze,
@@ -42,7 +41,7 @@ from ..file import dtype_named
 from ..node import Converter, Node
 from .activations import along_rows, clip, leaky_relu, sigmoid
 from .products import swapped_if
-from .windows import average_pool, conv, conv_window, with_bias
+from .windows import average_pool, conv, conv_window
 
 
 def _is_single(x: Tensor) -> bool:
@@ -139,14 +138,16 @@ def _dynamically_quantized(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return _rounded(x / scale, zero, "uint8"), scale, zero
 
 
-def _integer_product(a: Tensor, b: Tensor, a_zero: Tensor, b_zero: Tensor) -> Tensor:
-    """(a - a_zero) @ (b - b_zero), multiplied out so that the product has 8-bit operands.
+def _integer_product(
+    a: Tensor, b: Tensor, a_zero: Tensor, b_zero: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    """(a - a_zero) @ (b - b_zero) + bias, multiplied out so that the product has 8-bit operands.
 
     The zero points broadcast against their operands.
     """
     if b.rank == 1 or a.rank == 1:
         left, right = (unsqueeze(x, axis) if x.rank == 1 else x for x, axis in ((a, 0), (b, 1)))
-        y = _integer_product(left, right, a_zero, b_zero)
+        y = _integer_product(left, right, a_zero, b_zero, bias)
         return reshape(y, y.shape[:-2] + a.shape[-2:-1] + (b.shape[-1:] if b.rank > 1 else ()))
     shift = cast(b_zero, "int32")
     wide = cast(b, "int32")
@@ -157,7 +158,9 @@ def _integer_product(a: Tensor, b: Tensor, a_zero: Tensor, b_zero: Tensor) -> Te
         b, shift = wide - 128, shift - 128
     y = matmul(a, cast(b, "int8"), "int32")
     if not _is_zero(a_zero):
-        y += cast(a_zero, "int32") * -reduce("sum", centred, [-2])
+        excess = cast(a_zero, "int32") * -reduce("sum", centred, [-2])
+        bias = excess if bias is None else excess + bias
+    y = y if bias is None else y + bias
     return y if _is_zero(shift) else y - reduce("sum", cast(a, "int32"), [-1]) * shift
 
 
@@ -191,8 +194,7 @@ def _qlinear_matmul(node: Node) -> Tensor:
 def _qgemm(node: Node) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero = map(node.input, range(6))
     a, b = swapped_if(a, node.get("transA")), swapped_if(b, node.get("transB"))
-    sums = _integer_product(a, b, _for_rows(a_zero), _for_columns(b_zero))
-    sums = sums if (bias := node.optional(6)) is None else sums + bias
+    sums = _integer_product(a, b, _for_rows(a_zero), _for_columns(b_zero), node.optional(6))
     factor = reshape(a_scale, ()) * node.get("alpha", 1.0) * b_scale
     if (scale := node.optional(7)) is None:
         return cast(sums, "float32") * factor
@@ -220,9 +222,15 @@ def _matmul_integer_to_float(node: Node) -> Tensor:
 
 
 def _integer_conv(
-    node: Node, x: Tensor, weight: Tensor, x_zero: Tensor, weight_zero: Tensor
+    node: Node,
+    x: Tensor,
+    weight: Tensor,
+    x_zero: Tensor,
+    weight_zero: Tensor,
+    bias: Tensor | None = None,
+    finish: Callable[[Tensor], Tensor] = lambda sums: sums,
 ) -> Tensor:
-    """A product of each group's patches by its filters."""
+    """A product of each group's patches by its filters. `finish` gets the sums, filters last."""
     window, groups = conv_window(node, x, weight), node["group"]
     (batch, *_), (filters, depth, *_), taps = x.shape, weight.shape, math.prod(window.size)
     x_zero = cast(reshape(x_zero, ()), x.dtype)
@@ -233,7 +241,10 @@ def _integer_conv(
     if not _is_single(weight_zero):
         weight_zero = reshape(with_shape(weight_zero, (filters,)), (groups, 1, columns))
     b = reshape(b, (groups, taps * depth, columns))
-    y = move_axis(_integer_product(a, b, x_zero, _for_columns(weight_zero)), 0, 1)
+    bias = bias and reshape(with_shape(bias, (filters,)), (groups, 1, columns))
+    sums = _integer_product(a, b, x_zero, _for_columns(weight_zero), bias)
+    # With one group, a kernel can finish the sums while they are still a matrix.
+    y = finish(sums if groups == 1 else reshape(move_axis(sums, 0, 1), (rows, filters)))
     return move_axis(reshape(y, (batch, *window.counts, filters)), -1, 1)
 
 
@@ -245,41 +256,14 @@ def _conv_integer(node: Node) -> Tensor:
 
 def _qlinear_conv(node: Node) -> Tensor:
     x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero = map(node.input, range(8))
-    sums = with_bias(_integer_conv(node, x, weight, x_zero, weight_zero), node.optional(8))
-    factor = reshape(x_scale, ()) * _spread(weight_scale, sums) / reshape(scale, ())
-    return _rounded(cast(sums, "float32") * factor, reshape(zero, ()), zero.element)
+    if not _is_single(weight_scale):
+        weight_scale = with_shape(weight_scale, weight.shape[:1])
+    factor = reshape(x_scale, ()) * _for_columns(weight_scale) / reshape(scale, ())
 
+    def requantized(sums: Tensor) -> Tensor:
+        return _rounded(cast(sums, "float32") * factor, reshape(zero, ()), zero.element)
 
-def _unpacked(packed: Tensor, bits: int, count: Size) -> Tensor:
-    """The first `count` fields in each row of bytes, lowest bits first, as floats."""
-    shifts = known(range(0, 8, bits), "uint8")
-    fields = elementwise("right_shift", unsqueeze(packed, -1), shifts)
-    fields = elementwise("bitwise_and", fields, 2**bits - 1)
-    rows = reshape(fields, (packed.shape[0], count_of(fields.shape[1:])))
-    return cast(sliced(rows, 1, 0, count), "float32")
-
-
-def _matmul_n_bits(node: Node) -> Tensor:
-    """The weights are widened now. `accuracy_level` only allows less accuracy than ours."""
-    depth, columns, block, bits = (
-        node["K"],
-        node["N"],
-        node["block_size"],
-        node.choice("bits", 4, 2, 8),
-    )
-    if node.optional(4) is not None or node.get("weight_prepacked"):
-        raise ValueError("reordered or prepacked weights are not supported")
-    blocks = -(-depth // block)
-    packed = with_shape(node.input(1), (columns, blocks, block * bits // 8))
-    weights = reshape(_unpacked(packed, bits, blocks * block), (columns, blocks, block))
-    zeros = node.optional(3) or known(2 ** (bits - 1), "float32")
-    if not zeros.is_float:
-        zeros = _unpacked(reshape(zeros, (columns, -(-blocks * bits // 8))), bits, blocks)
-    zeros = reshape(zeros, (columns, blocks, 1)) if zeros.rank else zeros
-    weights = (weights - zeros) * reshape(node.input(2), (columns, blocks, 1))
-    weights = sliced(reshape(weights, (columns, blocks * block)), 1, 0, depth)
-    y, bias = matmul(node.input(), transpose(weights, (1, 0))), node.optional(5)
-    return y if bias is None else y + bias
+    return _integer_conv(node, x, weight, x_zero, weight_zero, node.optional(8), requantized)
 
 
 def _operand(node: Node, index: int) -> Tensor:
@@ -334,7 +318,6 @@ _MICROSOFT: dict[str, Converter] = {
     "DequantizeLinear": _dequantize,
     "DynamicQuantizeMatMul": _dynamic_matmul,
     "MatMulIntegerToFloat": _matmul_integer_to_float,
-    "MatMulNBits": _matmul_n_bits,
     "QGemm": _qgemm,
     "QLinearAdd": _qlinear_add,
     "QLinearConcat": _qlinear_concat,

@@ -1,0 +1,31 @@
+/* The activation that a kernel applies to each tile that it has just stored, while that is in L1.
+ *
+ * The declaration picks it with -DACTIVATION=silu, and so on. Without that, `activate` is nothing.
+ */
+#pragma once
+
+#include "functions.h"
+
+#ifdef ACTIVATION
+#define PASTE(a, b) a##b
+#define ON_VECTORS(function) PASTE(vf_, function)
+
+enum { HAS_ACTIVATION = 1 };
+
+/* In place. Out of line, since its constants would push a tile's sums out of the registers. */
+static KERNEL void activate(float *tile, int64_t rows, int64_t row_stride, int64_t columns) {
+  if (row_stride == columns) columns *= rows, rows = 1;
+  const int64_t whole = columns / LANES * LANES;
+  ROLLED for (int64_t y = 0; y < rows; y++, tile += row_stride) {
+    ROLLED for (int64_t x = 0; x < whole; x += LANES)
+      vf_store(tile + x, ON_VECTORS(ACTIVATION)(vf_load(tile + x)));
+    if (whole == columns) continue;
+    const vf last = vf_load_partial(tile + whole, columns - whole);
+    vf_store_partial(tile + whole, ON_VECTORS(ACTIVATION)(last), columns - whole);
+  }
+}
+#else
+enum { HAS_ACTIVATION = 0 };
+
+INLINE void activate(float *tile, int64_t rows, int64_t row_stride, int64_t columns) {}
+#endif
