@@ -1,5 +1,6 @@
-"""Time the kernels, operators and models beside onnxruntime, NumPy and, if installed, PyTorch.
+"""Time the kernels, operators and models beside other libraries.
 
+Those are onnxruntime and NumPy, and where installed OpenVINO, ncnn (with pnnx) and PyTorch.
 Every result is checked before it is timed. Contestants take turns, on one thread except in the
 suite `threads`, and the median turn counts. Needs the `bench` extra.
 """
@@ -61,7 +62,7 @@ def main() -> int:
             progress.print(f"{case.title}: {results[-1].ratio:.2f}x")
         charted = [result for result in results if result.operations]
         if scaling:
-            progress.print(f"{options.threads} threads, in a process for each library")
+            progress.print(f"{options.threads} threads and one, in turns")
             results += measure_scaling(scaling, options.seconds, options.threads)
     except WrongResult as error:
         print(f"error: {error}", file=sys.stderr)

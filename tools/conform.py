@@ -64,19 +64,21 @@ def _results(jobs: list[tuple[str, trial.Case]], log: Path) -> list[page.Result]
 
 
 def models(options: argparse.Namespace) -> int:
-    from conformance import published
+    from benchmarks import published
+    from conformance import agreement
 
     print(f"The median and the worst, over {options.inputs} inputs:\n")
     print("| File | From onnxruntime | Between its levels | Input nudged |\n|---|---|---|---|")
     for name in options.names or published.WRITERS:
-        columns = zip(*published.agreements(name, options.folder, options.inputs))
+        columns = zip(*agreement.agreements(name, options.folder, options.inputs))
         figures = (f"{statistics.median(column):.1e} / {max(column):.1e}" for column in columns)
         print(f"| {name} | {' | '.join(figures)} |", flush=True)
     return 0
 
 
 def layers(options: argparse.Namespace) -> int:
-    from conformance import published, roundings
+    from benchmarks import published
+    from conformance import roundings
 
     model = onnx.load(published.file_of(options.name, options.folder))
     found = roundings.layer_by_layer(model, published.image(0))

@@ -7,7 +7,11 @@ from typing import Any
 import numpy as np
 
 OURS = "intrinsics"
-LIBRARIES = ("onnxruntime", "NumPy", "PyTorch")
+LIBRARIES = ("onnxruntime", "OpenVINO", "ncnn", "NumPy", "PyTorch")
+
+
+class Unsupported(Exception):
+    """An optional peer cannot do this work."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from tvm import s_tir, te
 from intrinsics import build, ops, tensorize
 
 from .case import OURS, Case, Runner, returning, writing_to
-from .peers import HAS_TORCH, load_torch, onnx_operator
+from .peers import HAS_TORCH, Job, load_torch, runtimes, single_node
 
 
 @dataclass(frozen=True)
@@ -85,11 +85,12 @@ class Convolution:
         tensorize(sch, axis, "mconv2d")
         return writing_to(output, partial(build(sch), x, weight, output))
 
-    def onnxruntime(self) -> Runner:
+    def job(self) -> Job:
         (x, weight), strides, pads = self.operands(), [self.stride] * 2, [self.padding] * 4
-        return onnx_operator(
-            "Conv", x, weight, "float32", strides=strides, pads=pads, group=self.groups
-        )
+        options = {"strides": strides, "pads": pads, "kernel_shape": weight.shape[2:]}
+        return single_node("Conv", {"x": x}, {"weight": weight}, group=self.groups, **options), {
+            "x": x
+        }
 
     def pytorch(self) -> Runner:
         torch = load_torch()
@@ -101,12 +102,8 @@ class Convolution:
         frozen = torch.jit.optimize_for_inference(torch.jit.trace(layer, x))
         return returning(partial(frozen, x))
 
-    def beside_peers(self, ours: Callable[[], Runner]) -> dict[str, Callable[[], Runner]]:
-        return {
-            OURS: ours,
-            "onnxruntime": self.onnxruntime,
-            **({"PyTorch": self.pytorch} if HAS_TORCH else {}),
-        }
+    def peers(self) -> dict[str, Callable[[], Runner]]:
+        return {**runtimes(self.job), **({"PyTorch": self.pytorch} if HAS_TORCH else {})}
 
 
 _CONVOLUTIONS = (
@@ -125,8 +122,8 @@ _CONVOLUTIONS = (
 def cases() -> Iterator[Case]:
     conv = Convolution(32, 32, 34, is_padded=False)
     for name, tile in (("tiled by 16", 16), ("whole loop", None)):
-        contestants = conv.beside_peers(partial(conv.mconv2d, tile))
+        contestants = {OURS: partial(conv.mconv2d, tile), **conv.peers()}
         yield Case("forum", name, contestants, conv.expected, conv.operations, ("onnxruntime",))
     for conv in _CONVOLUTIONS:
-        contestants = conv.beside_peers(conv.ours)
+        contestants = {OURS: conv.ours, **conv.peers()}
         yield Case("conv", str(conv), contestants, conv.expected, conv.operations)

@@ -10,6 +10,7 @@ from intrinsics.toolchain.environment import find_clang
 from intrinsics.tuning.timing import peak_gflops
 
 from .peers import HAS_TORCH
+from .runtimes import HAS_NCNN, HAS_OPENVINO
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,9 @@ class Machine:
 
 
 def describe_machine() -> Machine:
-    packages = ["apache-tvm", "onnxruntime", "numpy", *["torch"] * HAS_TORCH]
+    packages = ["apache-tvm", "onnxruntime", "numpy"]
+    optional = {"openvino": HAS_OPENVINO, "ncnn": HAS_NCNN, "torch": HAS_TORCH}
+    packages += [name for name, is_installed in optional.items() if is_installed]
     versions = {"Python": platform.python_version(), "clang": str(find_clang().major)}
     versions |= {name: version(name) for name in packages}
     return Machine(str(resolve_target()), tiles_for().isa, peak_gflops(), versions)

@@ -13,7 +13,7 @@ from intrinsics.ops import MatMul
 from intrinsics.target.cpu import resolve_target
 
 from .case import OURS, Case, Runner, writing_to
-from .peers import HAS_TORCH, load_torch, onnx_operator
+from .peers import HAS_TORCH, Job, load_torch, runtimes, single_node
 
 _SIZES = (
     (64, 64, 64),
@@ -21,6 +21,7 @@ _SIZES = (
     (1024, 1024, 1024),
     (128, 768, 3072),
     (127, 255, 511),
+    (3000, 24, 144),
     (1, 1000, 2048),
 )
 
@@ -53,17 +54,19 @@ class Gemm:
         a, b = self.operands()
         return a.astype(np.float64) @ b.astype(np.float64)
 
-    def ours(self, dtype: str | None = None) -> Runner:
-        a, b = self.operands()
-        a = a.astype(dtype or self.dtype)
-        op = MatMul(a.shape, b, dtype=a.dtype)
-        c = op(a)
-        return writing_to(c, lambda: op(a, out=c))
+    def ours(self) -> Runner:
+        return _product(*self.operands())
 
-    def onnxruntime(self) -> Runner:
-        if self.dtype == "float32":
-            return onnx_operator("MatMul", *self.operands(), "float32")
-        return onnx_operator("MatMulInteger", *self.operands(), "int32")
+    def full_range(self) -> Runner:
+        """The kernel for any int8 `b`. One more column, which is not compared, makes it needed."""
+        a, b = self.operands()
+        whole = _product(a, np.pad(b, [(0, 0), (0, 1)], constant_values=127))
+        return Runner(whole.run, lambda: whole.result()[:, :-1])
+
+    def job(self) -> Job:
+        a, b = self.operands()
+        kind = ("MatMul", "float32") if self.dtype == "float32" else ("MatMulInteger", "int32")
+        return single_node(kind[0], {"a": a}, {"b": b}, kind[1]), {"a": a}
 
     def numpy(self) -> Runner:
         a, b = self.operands()
@@ -77,7 +80,7 @@ class Gemm:
         return writing_to(c.numpy(), lambda: torch.mm(a, b, out=c))
 
     def peers(self) -> dict[str, Callable[[], Runner]]:
-        always = {"onnxruntime": self.onnxruntime, "NumPy": self.numpy}
+        always = {**runtimes(self.job), "NumPy": self.numpy}
         return {**always, **({"PyTorch": self.pytorch} if HAS_TORCH else {})}
 
     def without_c(self) -> Runner:
@@ -111,6 +114,12 @@ class Gemm:
         return writing_to(np.from_dlpack(tensors[-1]), partial(function, *tensors))
 
 
+def _product(a: np.ndarray, b: np.ndarray) -> Runner:
+    op = MatMul(a.shape, b, dtype=a.dtype)
+    c = op(a)
+    return writing_to(c, lambda: op(a, out=c))
+
+
 def cases() -> Iterator[Case]:
     for sizes in _SIZES:
         gemm = Gemm(*sizes)
@@ -119,8 +128,10 @@ def cases() -> Iterator[Case]:
     for gemm in (Gemm(256, 256, 256), Gemm(1024, 1024, 1024)):
         contestants = {"TVM, no C": gemm.without_c, OURS: gemm.ours, **gemm.peers()}
         yield Case("schedule", str(gemm), contestants, gemm.expected, gemm.operations)
-    gemm, as_floats = Gemm(512, 512, 512, "uint8"), f"{OURS}, float32"
-    contestants = {OURS: gemm.ours, as_floats: partial(gemm.ours, "float32")}
-    contestants["onnxruntime"] = gemm.onnxruntime
-    # Every partial sum is an integer below 2**24, so float32 is exact too.
-    yield Case("int8", str(gemm), contestants, gemm.expected, gemm.operations, (as_floats,), 0)
+    gemm = Gemm(512, 512, 512, "uint8")
+    contestants = {
+        OURS: gemm.ours,
+        "any int8": gemm.full_range,
+        **runtimes(gemm.job, suits_ncnn=False),
+    }
+    yield Case("int8", str(gemm), contestants, gemm.expected, gemm.operations, tolerance=0)

@@ -1,4 +1,4 @@
-"""The suites `models` and `export`: whole networks at batch 1."""
+"""The suites `models`, `converted` and `export`: whole networks at batch 1."""
 
 import ctypes
 import subprocess
@@ -10,44 +10,66 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
+import platformdirs
 import tvm
 
 from intrinsics import models
 
 from .case import OURS, Case, Runner, returning, writing_to
 from .networks import NETWORKS, SHAPES, feeds_for
-from .peers import onnx_runner, onnx_session
+from .peers import Job, onnx_session, runtimes
 
-_NAMES = (
+_IMAGES = (
     "two_convolutions",
     "resnet18",
     "resnet50",
     "mobilenet_v2",
-    "minilm",
+    "mobilenet_v3",
+    "efficientnet_b0",
 )
+_SEQUENCES = ("minilm", "whisper_encoder")
+# With how far runtimes may differ: one activation that rounds the other way changes all the rest.
+_CONVERTED = {
+    "minilm_quantized": 0.15,
+    "minilm_4_bits": 1e-4,
+    "minilm_float16": 1e-2,
+    "resnet18_qdq": 0.1,
+}
 
 
 @dataclass(frozen=True)
 class Network:
     name: str
 
+    @property
+    def original(self) -> str:
+        return self.name if self.name in NETWORKS else self.name.partition("_")[0]
+
     @cached_property
     def model(self) -> Any:
-        return NETWORKS[self.name]()
+        if self.name in NETWORKS:
+            return NETWORKS[self.name]()
+        from .published import file_of  # onnxruntime's quantiser is slow to import
+
+        return onnx.load(file_of(self.name, platformdirs.user_cache_path("intrinsics-benchmarks")))
 
     @cached_property
     def feeds(self) -> dict[str, np.ndarray]:
-        return feeds_for(self.name, self.model)
+        return feeds_for(self.original, self.model)
 
     def expected(self) -> np.ndarray:
         return onnx_session(self.model).run(None, self.feeds)[0]
 
     def compiled(self) -> Runner:
-        compiled, feeds = models.compile_model(self.model, shapes=SHAPES.get(self.name)), self.feeds
+        compiled, feeds = (
+            models.compile_model(self.model, shapes=SHAPES.get(self.original)),
+            self.feeds,
+        )
         return returning(lambda: compiled.run(feeds)[0])
 
-    def onnxruntime(self) -> Runner:
-        return onnx_runner(self.model, self.feeds)
+    def job(self) -> Job:
+        return self.model, self.feeds
 
     def exported(self) -> Runner:
         """Built by its own Makefile with `cc`, but as a shared library, to be called from here."""
@@ -67,10 +89,10 @@ class Network:
 
 
 def cases() -> Iterator[Case]:
-    for name in _NAMES:
-        network = Network(name)
-        contestants = {OURS: network.compiled, "onnxruntime": network.onnxruntime}
-        yield Case("models", name, contestants, network.expected)
+    for name in (*_IMAGES, *_SEQUENCES, *_CONVERTED):
+        network, suite = Network(name), "converted" if name in _CONVERTED else "models"
+        contestants = {OURS: network.compiled, **runtimes(network.job, suits_ncnn=name in _IMAGES)}
+        yield Case(suite, name, contestants, network.expected, tolerance=_CONVERTED.get(name, 1e-4))
     network = Network("resnet18")
     contestants = {"exported C": network.exported, OURS: network.compiled}
     yield Case("export", network.name, contestants, network.expected, against=(OURS,))

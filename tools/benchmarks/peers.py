@@ -1,7 +1,7 @@
 """Setting up the other libraries to do their best, on as many threads as TVM has."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 from typing import Any
 
@@ -11,7 +11,9 @@ from onnx import helper, numpy_helper
 from threadpoolctl import threadpool_limits
 
 from .case import Runner
+from .runtimes import HAS_NCNN, HAS_OPENVINO, ncnn_runner, openvino_runner
 
+Job = tuple[Any, Mapping[str, np.ndarray]]  # an ONNX model and its feeds
 HAS_TORCH = find_spec("torch") is not None
 
 
@@ -63,17 +65,36 @@ def onnx_runner(model: Any, feeds: Mapping[str, np.ndarray]) -> Runner:
     return Runner(run, result)
 
 
-def onnx_operator(
-    kind: str, x: np.ndarray, weight: np.ndarray, result_dtype: str, **attributes: Any
-) -> Runner:
-    """One operator whose weight is a constant, which onnxruntime packs when it loads the model."""
-    types = [helper.np_dtype_to_tensor_dtype(np.dtype(t)) for t in (x.dtype, result_dtype)]
+def single_node(
+    kind: str,
+    feeds: Mapping[str, np.ndarray],
+    weights: Mapping[str, np.ndarray],
+    result_dtype: str = "float32",
+    **attributes: Any,
+) -> Any:
+    """A model of one operator. Its weights are constants, which a runtime packs when it loads."""
+
+    def info(name: str, dtype: Any, shape: Any) -> Any:
+        element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return helper.make_tensor_value_info(name, element, shape)
+
+    domain, _, name = kind.rpartition(".")
     graph = helper.make_graph(
-        [helper.make_node(kind, ["x", "weight"], ["y"], **attributes)],
-        kind,
-        [helper.make_tensor_value_info("x", types[0], x.shape)],
-        [helper.make_tensor_value_info("y", types[1], None)],
-        [numpy_helper.from_array(weight, "weight")],
+        [helper.make_node(name, [*feeds, *weights], ["y"], domain=domain, **attributes)],
+        name,
+        [info(name, x.dtype, x.shape) for name, x in feeds.items()],
+        [info("y", result_dtype, None)],
+        [numpy_helper.from_array(weight, name) for name, weight in weights.items()],
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    return onnx_runner(model, {"x": x})
+    opsets = [helper.make_opsetid("", 17), *([helper.make_opsetid(domain, 1)] if domain else [])]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=8)
+
+
+def runtimes(job: Callable[[], Job], suits_ncnn: bool = True) -> dict[str, Callable[[], Runner]]:
+    """onnxruntime, and the others that are installed, on the model and the feeds of `job`."""
+    found: dict[str, Callable[[], Runner]] = {"onnxruntime": lambda: onnx_runner(*job())}
+    if HAS_OPENVINO:
+        found["OpenVINO"] = lambda: openvino_runner(*job(), _threads())
+    if HAS_NCNN and suits_ncnn:
+        found["ncnn"] = lambda: ncnn_runner(*job(), _threads())
+    return found

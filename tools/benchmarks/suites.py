@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from . import convolutions, matrices, models, ranges, tuned
+from . import attention, convolutions, drawn, four_bits, matrices, models, ranges, tuned
 from .case import Case
 
 THREADS = "threads"
@@ -17,6 +17,11 @@ _SCALED = (
     "conv 7x7 stride 2 3 to 64 at 224",
     "models resnet18",
     "models resnet50",
+    "models mobilenet_v2",
+    "models mobilenet_v3",
+    "models efficientnet_b0",
+    "models minilm",
+    "models whisper_encoder",
 )
 
 
@@ -24,6 +29,9 @@ def all_cases() -> Iterator[Case]:
     cases = [
         *convolutions.cases(),
         *matrices.cases(),
+        *four_bits.cases(),
+        *attention.cases(),
+        *drawn.cases(),
         *tuned.cases(),
         *models.cases(),
         *ranges.cases(),

@@ -43,9 +43,9 @@ def _table(results: list[Result], peak: float) -> str:
     present = dict.fromkeys(n for result in results for n in result.median if n in result.against)
     rival = f"{'the fastest of ' * (len(present) > 1)}{', '.join(present)}"
     mean = statistics.geometric_mean(result.ratio for result in results)
-    return "\n".join(
-        [*lines, "", f"Ratio: speed over that of {rival}. Geometric mean {mean:.2f}x."]
-    )
+    worst = min(result.ratio for result in results)
+    summary = f"Geometric mean {mean:.2f}x, worst {worst:.2f}x."
+    return "\n".join([*lines, "", f"Ratio: speed over that of {rival}. {summary}"])
 
 
 def _cells(result: Result, peak: float) -> dict[str, str]:

@@ -1,13 +1,14 @@
 """Checking a case's contestants, then timing them in turns."""
 
 import statistics
+import sys
 from collections.abc import Iterable
 
 import numpy as np
 
 from intrinsics.tuning.timing import take_turns
 
-from .case import Case, Result, Runner
+from .case import Case, Result, Runner, Unsupported
 
 
 class WrongResult(Exception):
@@ -16,10 +17,14 @@ class WrongResult(Exception):
 
 def measure(case: Case, seconds: float, names: Iterable[str] | None = None) -> Result:
     """Time the contestants, or those in `names`, for about `seconds` in all."""
-    runners = {name: case.contestants[name]() for name in names or case.contestants}
-    expected = case.expected()
-    for name, runner in runners.items():
-        _check(case, name, runner, expected)
+    runners, expected = {}, case.expected()
+    for name in names or case.contestants:
+        try:
+            runners[name] = case.contestants[name]()
+        except Unsupported as reason:
+            print(f"{case.title}: {name} is left out: {reason}", file=sys.stderr)
+            continue
+        check(case, name, runners[name], expected)
     rounds = take_turns({name: runner.run for name, runner in runners.items()}, seconds)
     return Result(
         case.suite,
@@ -31,7 +36,7 @@ def measure(case: Case, seconds: float, names: Iterable[str] | None = None) -> R
     )
 
 
-def _check(case: Case, name: str, runner: Runner, expected: np.ndarray) -> None:
+def check(case: Case, name: str, runner: Runner, expected: np.ndarray) -> None:
     found = runner.result()
     if found.shape != expected.shape:
         raise WrongResult(

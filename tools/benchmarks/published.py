@@ -1,21 +1,17 @@
 """Public models, as they are published or as onnxruntime's tools convert them."""
 
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
-from benchmarks.networks import SHAPES, resnet18
 from huggingface_hub import hf_hub_download
-from onnxruntime import GraphOptimizationLevel, quantization
+from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
-from intrinsics.models import compile_model
-from intrinsics.models.trial import difference, nudged
-
-_LEVELS = ("DISABLE_ALL", "ENABLE_BASIC", "ENABLE_EXTENDED", "ENABLE_ALL")
+from .networks import resnet18
 
 
 def _minilm(name: str) -> onnx.ModelProto:
@@ -32,6 +28,7 @@ def _float16(path: Path) -> None:
 def _four_bits(path: Path) -> None:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
+    logging.getLogger().setLevel(logging.WARNING)  # that import asks for a line for each node
     quantizer = MatMulNBitsQuantizer(_minilm("model"), block_size=32)
     quantizer.process()
     quantizer.model.save_model_to_file(str(path))
@@ -86,34 +83,3 @@ def file_of(name: str, folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         WRITERS[name](path)
     return path
-
-
-def agreements(name: str, folder: Path, count: int) -> Iterator[tuple[float, float, float]]:
-    """For each of `count` inputs, differences as shares of the first output's largest value.
-
-    They are ours from onnxruntime's nearest level of optimisation; the greatest between its
-    levels; and the greatest that it shows when the input moves by its last bit.
-    """
-    path, is_text = file_of(name, folder), name.startswith("minilm")
-    model = compile_model(path, shapes=SHAPES["minilm"] if is_text else None)
-    sessions = [_session(path, level) for level in _LEVELS]
-    for feeds in map(_tokens if is_text else image, range(count)):
-        ours, theirs = model.run(feeds)[0], [each.run(None, feeds)[0] for each in sessions]
-        moved = theirs if is_text else [each.run(None, nudged(feeds))[0] for each in sessions]
-        yield (
-            min(difference(ours, expected) for expected in theirs),
-            max(difference(a, b) for a in theirs for b in theirs),
-            max(map(difference, moved, theirs)),
-        )
-
-
-def _tokens(seed: int) -> dict[str, np.ndarray]:
-    ids = np.random.default_rng(seed).integers(1000, 30000, SHAPES["minilm"]["input_ids"])
-    return {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-
-
-def _session(path: Path, level: str) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = getattr(GraphOptimizationLevel, f"ORT_{level}")
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(path, options)
