@@ -1,11 +1,12 @@
 """Every shipped kernel is tested by being registered.
 
-Every variant is compiled; for RISC-V, one for each C file. One for each C file is run for this CPU,
-and one for each other instruction set, natively, under qemu or through SIMDe; RUN_ALL_VARIANTS=1
-runs all.
+Each C file is compiled for each instruction set. One variant of each C file is run for this CPU,
+and one for each other instruction set, natively, under qemu or through SIMDe. RUN_ALL_VARIANTS=1
+compiles and runs all.
 """
 
 import os
+from operator import attrgetter
 
 import pytest
 
@@ -24,14 +25,13 @@ FOR_HOST = [registry.choose(name, resolve_target(), caller()) for name in NAMES]
 OTHERS = [variant for variant in SHIPPED if variant not in FOR_HOST]
 # RISC-V's vectors are so slow under qemu that a convolution takes minutes.
 SLOW = [variant for variant in OTHERS if variant.features == ("v",)]
-QUICK = [variant for variant in SHIPPED if variant not in SLOW]
 
 
-def one_for_each(field, variants):
+def one_for_each(fields, variants):
     if os.environ.get("RUN_ALL_VARIANTS"):
         return variants
-    # Names are sorted, so the last of a family has most options, such as bias and residual.
-    return list({getattr(variant, field): variant for variant in variants}.values())
+    # Names are sorted, so the last of a family has most options, such as a bias and an activation.
+    return list({attrgetter(*fields.split())(variant): variant for variant in variants}.values())
 
 
 def label(variant):
@@ -56,7 +56,9 @@ def test_every_name_has_a_variant_for_any_cpu():
 
 
 def slow_if_an_operator_checks_it(variant):
-    is_slow = variant.name.startswith(("gemm", "gemv", "conv2d", "depthwise", "winograd"))
+    is_slow = variant.name.startswith(
+        ("attention", "gemm", "gemv", "conv2d", "depthwise", "winograd")
+    )
     return pytest.param(variant, marks=[pytest.mark.thorough] * is_slow, id=label(variant))
 
 
@@ -67,7 +69,7 @@ def test_variant_for_this_cpu(variant):
     assert_ran_cleanly(assert_correct(variant))
 
 
-@pytest.mark.parametrize("variant", [*QUICK, *one_for_each("sources", SLOW)], ids=label)
+@pytest.mark.parametrize("variant", one_for_each("sources features", SHIPPED), ids=label)
 def test_variant_compiles(variant):
     kernel = compile_kernel(variant, cpu_for(variant)).kernel
     faults, _ = linkage.check_roles(kernel, kernel.contract.roles)

@@ -98,7 +98,8 @@ def _declare_clamped(form: _Sums, addends: int) -> None:
         return finished(form.sums[i, j], [bias[j]][:addends], low, high)
 
     def calls(ins: Any, outs: Any) -> Any:
-        return form.calls(*with_absent(ins, 3), *outs, {"low": low, "high": high})
+        a, b, offsets = with_absent(ins, 3)
+        return form.calls(a, b, offsets, outs[0], {"low": low, "high": high})
 
     form.declare(element, calls, None, addends)
 
@@ -114,7 +115,7 @@ def _declare_dequantized(form: _Sums, addends: int, activation: str | None) -> N
         a, b, offsets, scale, bias, residual = with_absent(ins, 6)
         stride = residual.strides[0] if residual else 0
         finish = {"scale": scale, "bias": bias, "residual": residual, "residual_row_stride": stride}
-        return form.calls(a, b, offsets, *outs, finish)
+        return form.calls(a, b, offsets, outs[0], finish)
 
     form.declare(element, calls, "dequantized", addends, activation)
 
@@ -127,7 +128,7 @@ def _declare_requantized(form: _Sums) -> None:
 
     def calls(ins: Any, outs: Any) -> Any:
         a, b, offsets, scale = ins
-        return form.calls(a, b, offsets, *outs, {"scale": scale, "zero": zero})
+        return form.calls(a, b, offsets, outs[0], {"scale": scale, "zero": zero})
 
     form.declare(element, calls, "requantized", requires=[zero >= -128, zero <= 255])
 

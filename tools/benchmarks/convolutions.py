@@ -87,10 +87,16 @@ class Convolution:
 
     def job(self) -> Job:
         (x, weight), strides, pads = self.operands(), [self.stride] * 2, [self.padding] * 4
-        options = {"strides": strides, "pads": pads, "kernel_shape": weight.shape[2:]}
-        return single_node("Conv", {"x": x}, {"weight": weight}, group=self.groups, **options), {
-            "x": x
-        }
+        model = single_node(
+            "Conv",
+            {"x": x},
+            {"weight": weight},
+            group=self.groups,
+            strides=strides,
+            pads=pads,
+            kernel_shape=weight.shape[2:],
+        )
+        return model, {"x": x}
 
     def pytorch(self) -> Runner:
         torch = load_torch()
@@ -120,6 +126,7 @@ _CONVOLUTIONS = (
 
 
 def cases() -> Iterator[Case]:
+    contestants: dict[str, Callable[[], Runner]]
     conv = Convolution(32, 32, 34, is_padded=False)
     for name, tile in (("tiled by 16", 16), ("whole loop", None)):
         contestants = {OURS: partial(conv.mconv2d, tile), **conv.peers()}

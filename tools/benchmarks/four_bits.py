@@ -34,7 +34,7 @@ class FourBitProduct:
 
     def model(self) -> tuple[Any, dict[str, np.ndarray]]:
         a, pairs, scales = self.operands()
-        sizes = {
+        sizes: dict[str, Any] = {
             "K": self.k,
             "N": self.n,
             "block_size": _BLOCK,

@@ -237,7 +237,7 @@ class _Evaluator:
 
     def _load(self, load: Load) -> Bounded:
         source = self._inputs[load.array]
-        if (places := self._places.get(load)) is None:
+        if load not in self._places:
             # Only a branch that is not taken reads outside: the footprint was checked before.
             indices = tuple(
                 np.minimum(np.maximum(i.evaluate(self.grid), 0), n - 1)
@@ -246,8 +246,8 @@ class _Evaluator:
             count = math.prod(np.broadcast_shapes(*map(np.shape, indices)))
             if not isinstance(source, np.ndarray) or not indices or count > _MOST_PLACES:
                 return exact(np.asarray(source[indices]), load.dtype)
-            places = self._places[load] = np.ravel_multi_index(indices, source.shape)
-        return exact(np.asarray(np.take(source, places)), load.dtype)
+            self._places[load] = np.ravel_multi_index(indices, source.shape)
+        return exact(np.asarray(np.take(np.asarray(source), self._places[load])), load.dtype)
 
     def _reduce(self, node: Reduce) -> Bounded:
         over = tuple(self._dimensions.index(axis.sym) for axis in node.axes)

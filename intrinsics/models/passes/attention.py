@@ -97,9 +97,8 @@ def _tests_for_nan(graph: Graph, guard: relax.Call) -> bool:
 
 def _is_by_row(guard: relax.Call, shape: Sizes) -> bool:
     """Whether it zeroes whole rows of the weights, and so may zero those of the result instead."""
-    return sizes_of(guard) == sizes_of(guard.args[2]) == shape and sizes_of(guard.args[0])[-1:] == (
-        1,
-    )
+    condition, _, weights = guard.args
+    return sizes_of(guard) == sizes_of(weights) == shape and sizes_of(condition)[-1:] == (1,)
 
 
 def _first_product(graph: Graph, x: Expr, scores: _Scores, depth: int = 0) -> relax.Call | None:

@@ -76,7 +76,7 @@ def _without_literals(
 
 
 def _round(builder: Any, call: Any) -> Any:
-    """TVM's own is `nearbyint`, which it does not vectorise. Its `round` also takes ties to even."""
+    """TVM's own is `nearbyint`, which is not vectorised. Its `round` takes ties to even too."""
     if "float" not in dtype_of(call):
         return call.args[0]
 

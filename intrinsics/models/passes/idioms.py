@@ -109,11 +109,8 @@ def _hard_swish(graph: Graph, call: Any) -> Any:
         if (clip := graph.producer(gate, "clip", "nn.relu6")) is None:
             continue
         shifted, offset = _plus_scalar(graph, clip.args[0])
-        if (
-            offset == 3
-            and _same(shifted, x)
-            and list(map(scalar_of, clip.args[1:])) in ([], [0, 6])
-        ):
+        is_relu6 = list(map(scalar_of, clip.args[1:])) in ([], [0, 6])
+        if is_relu6 and offset == 3 and _same(shifted, x):
             slope = graph.emit(op.multiply(x, constant(1 / 6, "float32")))
             line = graph.emit(op.add(slope, constant(0.5, "float32")))
             return op.multiply(x, graph.emit(op.clip(line, 0.0, 1.0)))

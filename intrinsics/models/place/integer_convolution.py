@@ -31,7 +31,7 @@ class _Patches:
 
 
 def lower_integer_convolution(graph: Graph, plans: Plans, layer: Layer, dtype: str) -> Lowered:
-    """Its weights, bias and scale are constants, and it is rounded to `dtype`. Raises `NoKernel`."""
+    """Its weights, bias and scale are constants; it is rounded to `dtype`. Raises `NoKernel`."""
     conv, shape = layer.anchor, shape_of(layer.anchor)
     (image, zero), filters = _quantized_image(graph, conv.args[0], dtype), array_of(conv.args[1])
     bias = np.zeros(1) if layer.bias is None else array_of(layer.bias).ravel().astype(np.float64)
@@ -71,7 +71,7 @@ def _quantized_image(graph: Graph, x: Expr, dtype: str) -> tuple[Expr, int]:
 
 
 def _beats_float32(conv: relax.Call, weights: np.ndarray, cpu: Cpu) -> bool:
-    """Products of bytes always do. AVX2's of 16-bit pairs do, unless Winograd's algorithm applies."""
+    """Products of bytes always do. AVX2's of 16-bit pairs do, unless Winograd applies."""
     tiles = integer_tiles_for(cpu)
     if has_seven_bits(weights):
         tiles = integer_tiles_for(cpu, SEVEN_BIT_TILES)

@@ -48,11 +48,8 @@ def lower_scaled_product(graph: Graph, plans: Plans, layer: Layer) -> Lowered:
 def lower_four_bit_product(graph: Graph, plans: Plans, layer: Layer) -> Lowered:
     """Raises `NoKernel`."""
     (a, b), shape = layer.anchor.args, sizes_of(layer.anchor)
-    (weights, rounds_a), (k, n), m = (
-        read_matrix(graph.definition(b)),
-        shape_of(b),
-        count_of(shape[:-1]),
-    )
+    weights, rounds_a = read_matrix(graph.definition(b))
+    (k, n), m = shape_of(b), count_of(shape[:-1])
     if layer.epilogue.addends:
         layer = replace(layer, bias=_by_column(graph, layer.bias, n, "float32"))
     block = weights.codes.shape[-1]

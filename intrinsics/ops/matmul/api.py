@@ -77,7 +77,7 @@ def _in_four_bits(
 ) -> tuple[Plan, list[np.ndarray]]:
     if not isinstance(bits, Integral) or bits != 4:
         raise ValueError(f"`bits` must be None or 4, not {bits!r}")
-    if not isinstance(block, Integral) or not 0 < block <= LONGEST_BLOCK or block % 8:
+    if not isinstance(block, Integral) or int(block) not in range(8, LONGEST_BLOCK + 1, 8):
         raise ValueError(f"`block` must be a multiple of 8, up to {LONGEST_BLOCK}, not {block!r}")
     if not spec.b_is_constant or len(spec.b_shape) != 2 or spec.a_dtype != "float32":
         raise ValueError("`bits=4` needs a float32 `a`, and a `b` that is an array with two axes")

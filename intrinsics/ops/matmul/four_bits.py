@@ -61,10 +61,8 @@ def _block(spec: FourBitSpec, cpu: Cpu, product: Product) -> tuple[int, int]:
     if spec.rounds_a:
         return gemm_block(product, cache_sizes(cpu), spec.k)
     # Each block of rows would widen the weights again, so few are cut.
-    rows, columns = gemm_block(
-        replace(product, tile_rows=4 * product.tile_rows), cache_sizes(cpu), 4 * spec.k
-    )
-    return rows, columns
+    tall = replace(product, tile_rows=4 * product.tile_rows)
+    return gemm_block(tall, cache_sizes(cpu), 4 * spec.k)
 
 
 def _arrange(
@@ -94,10 +92,8 @@ def _arrange(
 
 def _define(spec: FourBitSpec, rows: Sequence[int | Expr], width: int) -> nodes.PrimFunc:
     blocks, shape, epilogue = ceil_div(spec.k, spec.block), (*rows, spec.n), spec.epilogue
-    a, weights = (
-        te.placeholder((*rows, spec.k), name="a"),
-        FourBits(spec.n, blocks, spec.block, width),
-    )
+    a = te.placeholder((*rows, spec.k), name="a")
+    weights = FourBits(spec.n, blocks, spec.block, width)
     bias, residual = te.placeholder((spec.n,), name="bias"), te.placeholder(shape, name="residual")
     whole = a
     if spec.k % spec.block:
@@ -147,6 +143,5 @@ def _in_eight_bits(a: te.Tensor, blocks: int, block: int) -> tuple[te.Tensor, te
 
     largest = te.compute((*rows, blocks), greatest, name="largest")
     inverses = by_block("inverses", lambda top: 127.0 / te.max(top, 1e-30))
-    return te.compute(a.shape, rounded, name="rounded"), by_block(
-        "a_scales", lambda top: top / 127.0
-    )
+    a_scales = by_block("a_scales", lambda top: top / 127.0)
+    return te.compute(a.shape, rounded, name="rounded"), a_scales

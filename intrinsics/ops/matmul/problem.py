@@ -114,9 +114,8 @@ def define(spec: MatMulSpec, sizes: Sizes, panels: Panels | None) -> Any:
     b_type = (panels.shape(sizes), panels.dtype) if panels else (spec.b_shape, spec.b_dtype)
     b = te.placeholder(*b_type, "b")
     added_type = "float32" if spec.scaling else sizes.dtype
-    offset, scale = (
-        te.placeholder((sizes.n,), *each) for each in (("int32", "offset"), ("float32", "scale"))
-    )
+    offset = te.placeholder((sizes.n,), "int32", "offset")
+    scale = te.placeholder((sizes.n,), "float32", "scale")
     bias = te.placeholder((sizes.n,), added_type, "bias")
     residual = te.placeholder(shape, added_type, "residual")
     r = te.reduce_axis((0, sizes.k), "r")

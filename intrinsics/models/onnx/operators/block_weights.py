@@ -23,12 +23,8 @@ def _fields(packed: Tensor, bits: int, count: Size) -> Tensor:
 
 
 def _matmul_n_bits(node: Node) -> Tensor:
-    depth, columns, block, bits = (
-        node["K"],
-        node["N"],
-        node["block_size"],
-        node.choice("bits", 4, 2, 8),
-    )
+    depth, columns, block = node["K"], node["N"], node["block_size"]
+    bits = node.choice("bits", 4, 2, 8)
     if node.optional(4) is not None or node.get("weight_prepacked"):
         raise ValueError("reordered or prepacked weights are not supported")
     x, blocks = node.input(), -(-depth // block)
