@@ -6,6 +6,8 @@ compiles and runs all.
 """
 
 import os
+import shutil
+import subprocess
 from operator import attrgetter
 
 import pytest
@@ -74,6 +76,16 @@ def test_variant_compiles(variant):
     kernel = compile_kernel(variant, cpu_for(variant)).kernel
     faults, _ = linkage.check_roles(kernel, kernel.contract.roles)
     assert [*linkage.check_program(kernel), *linkage.check_state(kernel, None), *faults] == []
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+def test_gcc_has_no_warning_for_what_a_model_may_export():
+    variants = one_for_each("sources cflags", [v for v in FOR_HOST if "gelu" not in v.name])
+    for variant in variants:
+        flags = [flag for flag in variant.cflags if flag.startswith("-D")]
+        command = ["gcc", "-fsyntax-only", "-march=native", "-Wall", "-Wextra", *flags]
+        done = subprocess.run([*command, *(s.path for s in variant.sources)], capture_output=True)
+        assert (done.returncode, done.stderr.decode()) == (0, ""), variant
 
 
 @pytest.mark.parametrize(

@@ -27,5 +27,7 @@ static KERNEL void activate(float *tile, int64_t rows, int64_t row_stride, int64
 #else
 enum { HAS_ACTIVATION = 0 };
 
-INLINE void activate(float *tile, int64_t rows, int64_t row_stride, int64_t columns) {}
+INLINE void activate(float *tile, int64_t rows, int64_t row_stride, int64_t columns) {
+  (void)tile, (void)rows, (void)row_stride, (void)columns;
+}
 #endif

@@ -28,6 +28,7 @@ typedef struct {
 } Finish;
 
 INLINE void finish(const Finish *f, vi sums, int64_t i, int64_t j, int64_t count, c_value *c) {
+  (void)i, (void)j;
   const vi below = sums < f->low;
   sums = (below & f->low) | (~below & sums);
   const vi above = sums > f->high;
@@ -60,6 +61,7 @@ typedef struct {
 
 INLINE void finish(const Finish *f, vi sums, int64_t i, int64_t j, int64_t count, c_value *c) {
   typedef c_value narrow __attribute__((vector_size(LANES), aligned(1), may_alias));
+  (void)i;
   const float least = A_IS_SIGNED ? -128 : 0, rounder = 0x1.8p23f; /* which leaves no fraction */
   const vf steps = __builtin_convertvector(sums, vf) * vf_load_upto(f->scale + j, count);
   const vf rounded = vf_clamp(steps, -1024, 1024) + rounder - rounder;

@@ -67,6 +67,20 @@ def test_images_stay_channels_last_through_gates_slices_pads_and_joins():
     assert not any("transpose" in name for name in calls_in(lower_model(model).module))
 
 
+def test_a_mobile_block_has_its_activations_and_its_gates_in_the_convolutions():
+    model = model_of(
+        """g (float[1,3,6,6] x) => (float[1,4,6,6] y) {
+            a = Conv(x, w1, b1)  s = Add(a, three)  c = Clip(s, zero, six)  m = Mul(a, c)
+            h = Div(m, six)  mean = GlobalAveragePool(h)  gates = HardSigmoid(mean)
+            gated = Mul(h, gates)  p = Conv(gated, w2)  t = Sigmoid(p)  y = Mul(p, t)
+        }""",
+        **{"w1": (8, 3, 1, 1), "b1": (8,), "w2": (4, 8, 1, 1)},
+        **{"three": np.float32(3), "zero": np.float32(0), "six": np.float32(6)},
+    )
+    on_kernels = [name for name, has_kernel in kernels_of(checked(model)) if has_kernel]
+    assert on_kernels == ["conv2d+bias+hardswish", "conv2d+silu"]
+
+
 def test_a_value_that_is_needed_twice_is_not_fused_away():
     model = model_of(
         """g (float[1,4,5,5] x) => (float[1,4,5,5] y, float[1,4,5,5] a, float[1,4,5,5] z) {
@@ -199,7 +213,7 @@ def test_a_transformer_layer_written_out_as_arithmetic_runs_on_kernels():
     )
     compiled = checked(model, shapes={"ids": (1, 7)})
     on_kernels = [name for name, has_kernel in kernels_of(compiled) if has_kernel]
-    assert on_kernels == ["matmul", "softmax", "matmul", "matmul+bias", "gelu", "layer_norm"]
+    assert on_kernels == ["matmul+scale+softmax+matmul", "matmul+bias+gelu", "layer_norm"]
 
 
 @pytest.mark.parametrize(("cube", "expected"), [(0.044715, "gelu_tanh"), (0.05, "tanh")])

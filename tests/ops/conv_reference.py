@@ -21,6 +21,9 @@ def reference(spec, x, weight, bias=None, residual=None):
         result += bias[:, None, None]
     if residual is not None:
         result += residual
+    if spec.epilogue.activation:
+        assert spec.epilogue.activation == "silu"
+        return result / (1 + np.exp(-result))
     low, high = spec.epilogue.low, spec.epilogue.high
     return np.clip(result, -np.inf if low is None else low, np.inf if high is None else high)
 

@@ -7,7 +7,7 @@ import pytest
 from conv_reference import plan_error
 
 from intrinsics import build
-from intrinsics.library.winograd import F2, F4
+from intrinsics.library.winograd import F2, F4, F4_STRIDED, FORMS
 from intrinsics.ops.conv.blocking import Block, WinogradBlocking
 from intrinsics.ops.conv.direct import plan_depthwise, plan_direct
 from intrinsics.ops.conv.plan import plan_conv2d
@@ -16,6 +16,7 @@ from intrinsics.ops.plan import ConvSpec, Epilogue
 
 LAYOUTS = [("NCHW", "NCHW"), ("NCHW", "NHWC"), ("NHWC", "NHWC"), ("NHWC", "NCHW")]
 EVERYTHING = Epilogue(bias=True, residual=True, low=-0.5, high=1.0)
+SILU = Epilogue(bias=True, activation="silu")
 
 
 def with_layouts(spec, layouts):
@@ -47,6 +48,7 @@ def test_direct_on_parts_of_rows():
         (("NHWC", "NHWC"), 3, 1, False),
         (("NHWC", "NHWC"), 3, 2, False),
         (("NHWC", "NHWC"), 5, 1, True),
+        (("NHWC", "NHWC"), 7, 1, False),
         (("NCHW", "NCHW"), 3, 1, True),
         (("NCHW", "NHWC"), 3, 2, False),
     ],
@@ -75,12 +77,18 @@ def test_winograd(form, channels, passes, shares_input, layouts):
     assert plan_error(spec, plan_winograd(spec, blocking, None)) < 3e-5
 
 
-@pytest.mark.parametrize("form", [F2, F4])
+def test_winograd_at_stride_two_with_an_activation():
+    spec = ConvSpec((1, 19, 13, 22), (21, 19, 3, 3), (2, 2), (1, 0, 1, 1), epilogue=SILU)
+    blocking = WinogradBlocking(0, Block(21, 4, 11), F4_STRIDED, 1, False)
+    assert plan_error(spec, plan_winograd(spec, blocking, None)) < 3e-5
+
+
+@pytest.mark.parametrize("form", FORMS)
 def test_winograd_matrices_compute_a_three_tap_filter(form):
     random = np.random.default_rng(0)
     taps, pixels = random.standard_normal(3), random.standard_normal(form.points)
     result = np.array(form.A) @ ((np.array(form.G) @ taps) * (np.array(form.B) @ pixels))
-    np.testing.assert_allclose(result, np.correlate(pixels, taps), atol=1e-12)
+    np.testing.assert_allclose(result, np.correlate(pixels, taps)[:: form.stride], atol=1e-12)
 
 
 def test_a_ragged_winograd_tile_reads_nothing_past_an_unpadded_image():
@@ -101,14 +109,14 @@ def test_pointwise_with_channels_first_is_a_matrix_product(epilogue):
 
 
 @pytest.mark.parametrize(
-    ("width", "padding"), [(37, (1, 1, 1, 1)), (5, (0, 0, 0, 0)), (3, (4, 0, 2, 5))]
+    ("width", "padding", "taps", "stride", "epilogue"),
+    [
+        (37, (1, 1, 1, 1), 3, 1, Epilogue(True, low=0.0)),
+        (3, (4, 0, 2, 5), 3, 1, Epilogue(True, low=0.0)),
+        (45, (2, 1, 0, 2), 5, 2, SILU),
+    ],
 )
-def test_depthwise_along_the_rows_of_planes(width, padding):
-    spec = ConvSpec(
-        (1, 19, 11, width),
-        (19, 1, 3, 3),
-        padding=padding,
-        groups=19,
-        epilogue=Epilogue(True, low=0.0),
-    )
+def test_depthwise_along_the_rows_of_planes(width, padding, taps, stride, epilogue):
+    shapes = (1, 19, 11, width), (19, 1, taps, taps)
+    spec = ConvSpec(*shapes, (stride, stride), padding, groups=19, epilogue=epilogue)
     assert plan_error(spec, plan_depthwise(spec, Block(16, 4, 21), None)) < 3e-6

@@ -1,5 +1,7 @@
 """`MatMul` against NumPy in float64 or int64."""
 
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -38,6 +40,29 @@ def test_floats(shapes, is_constant, has_bias, activation):
     sums = a.astype(np.float64) @ b + (bias if has_bias else 0)
     found = op(a) if is_constant else op(a, b)
     np.testing.assert_allclose(found, np.clip(sums, *LIMITS[activation]), rtol=0, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("activation", "formula"),
+    [
+        ("gelu", lambda x: x / 2 * (1 + np.vectorize(math.erf)(x / 2**0.5))),
+        ("gelu_tanh", lambda x: x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)))),
+        ("hardswish", lambda x: x * np.clip(x + 3, 0, 6) / 6),
+        ("sigmoid", lambda x: 1 / (1 + np.exp(-x))),
+        ("silu", lambda x: x / (1 + np.exp(-x))),
+    ],
+)
+def test_an_activation_runs_in_the_kernel(activation, formula):
+    a, b, bias = normal(20), normal(20, 37), normal(37)
+    op = MatMul(a.shape, b, bias=bias, activation=activation)
+    assert op.kernels == (f"gemv_f32_packed_bias_{activation}",)
+    assert_close(op(a), formula(a.astype(np.float64) @ b + bias))
+
+
+@pytest.mark.parametrize("largest", [64, 65])
+def test_weights_of_seven_bits_and_just_more_are_exact(largest):
+    a, b = np.full((5, 40), 255, np.uint8), np.tile(np.int8([largest, -largest]), (40, 9))
+    np.testing.assert_array_equal(MatMul(a.shape, b, dtype="uint8")(a), a.astype(np.int64) @ b)
 
 
 @settings(seeded, max_examples=4)
@@ -143,7 +168,8 @@ class TestCalls:
         ((), (5, 7), {}, ValueError, "needs an axis"),
         (np.ones((4, 5)), (5, 7), {}, TypeError, "`a_shape` must be a shape"),
         ((4, 5), (5, 7), {"bias": np.ones(6)}, ValueError, "7 columns"),
-        ((4, 5), (5, 7), {"activation": "gelu"}, ValueError, "'relu' or 'relu6'"),
+        ((4, 5), (5, 7), {"activation": "elu"}, ValueError, "one of None, 'relu', 'relu6', 'gelu'"),
+        ((4, 5), (5, 7), {"activation": "gelu", "dtype": "int8"}, ValueError, "needs a float32"),
         ((4, 5), (5, 7), {"dtype": "float64"}, ValueError, "no kernel multiplies float64"),
         ((4, 5), np.ones((5, 7), complex), {}, TypeError, "not complex128"),
         ((4, 5), np.ones((5, 7)), {"dtype": "int8"}, TypeError, "int8 numbers, not float64"),
