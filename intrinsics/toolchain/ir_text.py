@@ -23,6 +23,11 @@ def for_import(ir: str) -> str:
     )
 
 
+def without_type_aliasing(ir: str) -> str:
+    """Once inlined, a call that stores integers could move past one that reads them as reals."""
+    return re.sub(r'("[^"]*")|, !tbaa(\.struct)? !\d+', lambda match: match[1] or "", ir)
+
+
 def with_attribute(ir: str, attribute: str) -> str:
     """Give every defined function an attribute. It goes first, right after the parameters."""
 

@@ -210,6 +210,7 @@ def _compile(
     )
     if inlined:
         import_ir = ir_text.rename(texts[0], {n: n + suffix for n in modules[0].defined_names})
+        import_ir = ir_text.without_type_aliasing(import_ir)
     else:
         import_ir = ir_text.module_asm(assembly)
     machine_code = [os.path.basename(unit.listed.path) for unit in units if not unit.module]

@@ -189,4 +189,6 @@ def test_a_packer_may_take_reals_as_bits():
     code = changed(
         PANELS_C, "float *y", "unsigned *y", "depth, float *panel", "depth, unsigned *panel"
     )
-    dot_job((8, 19, 5), (4, 8, 5)).check(panel_kernel(code))
+    product = dot_job((8, 19, 5), (4, 8, 5))
+    product.check(panel_kernel(code))
+    assert ", !tbaa" not in product.sch.mod.script(show_meta=True)  # which only some CPUs act on
