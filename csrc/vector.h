@@ -28,6 +28,8 @@
 #endif
 /* An entry point that is not inlined reaches TVM as clang's machine code, not as IR to optimise. */
 #define KERNEL __attribute__((noinline))
+/* Keeps one index for all the rows of a tile; the compiler would step a pointer for each. */
+#define OPAQUE(index) __asm__("" : "+r"(index))
 
 typedef float vf __attribute__((vector_size(4 * LANES)));
 typedef int32_t vi __attribute__((vector_size(4 * LANES)));

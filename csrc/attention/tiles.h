@@ -63,11 +63,15 @@ INLINE void multiply_rows(int rows, int vectors, float *to, const vf *decay, con
   UNROLL for (int y = 0; y < rows; y++) {
     EACH_VECTOR(v) sums[y][v] = decay ? decay[v] * vf_load(to + y * QUERIES + v * LANES) : (vf){0};
   }
-  _Pragma("GCC unroll 2") for (int64_t r = 0; r < depth; r++) {
+  const float *starts[ROWS];
+  UNROLL for (int y = 0; y < rows; y++) starts[y] = x + y * row_step;
+  const float *const end = panel + depth * QUERIES;
+  ROLLED for (int64_t at = 0; panel < end; panel += QUERIES, at += step) {
+    OPAQUE(at);
     vf panel_row[VECTORS];
-    EACH_VECTOR(v) panel_row[v] = vf_load(panel + r * QUERIES + v * LANES);
+    EACH_VECTOR(v) panel_row[v] = vf_load(panel + v * LANES);
     UNROLL for (int y = 0; y < rows; y++) {
-      const vf factor = vf_splat(x[y * row_step + r * step]);
+      const vf factor = vf_splat(starts[y][at]);
       EACH_VECTOR(v) sums[y][v] += factor * panel_row[v];
     }
   }
@@ -144,29 +148,62 @@ INLINE void exponentiate(int vectors, Tile *t, int64_t keys) {
   }
 }
 
-INLINE void attend_tile(int vectors, const Attention *a, int64_t first, int64_t count, float *work) {
-  const int64_t depth = a->depth, width = a->width, end = visible_keys(a, first + count - 1);
-  Tile t = {first, count, .q = work + KEYS * QUERIES, .scores = work};
-  t.out = t.q + depth * QUERIES;
-  EACH_VECTOR(v) t.top[v] = vf_splat(LOWEST);
-  ROLLED for (int64_t c = 0; c < width; c++) {
-    EACH_VECTOR(v) vf_store(t.out + c * QUERIES + v * LANES, (vf){0});
-  }
-  transpose_in(t.q, row_of(a->q, first), a->q.stride, count, depth, vectors, a->scale, 0);
-  ROLLED for (int64_t key = 0; key < end; key += KEYS) {
-    const int64_t keys = min_i64(KEYS, end - key);
-    ROLLED for (int64_t j = 0; j < keys;) {
+/* The next block of keys, from `key` on. */
+INLINE void attend_block(int vectors, const Attention *a, Tile *t, int64_t key, int is_cached) {
+  const int64_t depth = a->depth, width = a->width;
+  const int64_t keys = min_i64(KEYS, visible_keys(a, t->first + t->count - 1) - key);
+  if (keys <= 0) return;
+  ROLLED for (int64_t j = 0; j < keys;) {
+    if (!is_cached) {
       prefetch_rows(a->k, key + j + 2 * ROWS, depth);
       prefetch_rows(a->v, key + j, width);
-      j += multiply(keys - j, vectors, t.scores + j * QUERIES, 0, row_of(a->k, key + j),
-                    a->k.stride, 1, t.q, depth);
     }
-    mask_scores(vectors, a, &t, key, keys);
-    exponentiate(vectors, &t, keys);
-    ROLLED for (int64_t c = 0; c < width;) {
-      c += multiply(width - c, vectors, t.out + c * QUERIES, t.decay, row_of(a->v, key) + c, 1,
-                    a->v.stride, t.scores, keys);
+    j += multiply(keys - j, vectors, t->scores + j * QUERIES, 0, row_of(a->k, key + j), a->k.stride,
+                  1, t->q, depth);
+  }
+  mask_scores(vectors, a, t, key, keys);
+  exponentiate(vectors, t, keys);
+  ROLLED for (int64_t c = 0; c < width;) {
+    c += multiply(width - c, vectors, t->out + c * QUERIES, t->decay, row_of(a->v, key) + c, 1,
+                  a->v.stride, t->scores, keys);
+  }
+}
+
+static KERNEL void whole_block(const Attention *restrict a, Tile *t, int64_t key, int is_cached) {
+  attend_block(VECTORS, a, t, key, is_cached);
+}
+
+static KERNEL void half_block(const Attention *restrict a, Tile *t, int64_t key, int is_cached) {
+  attend_block(VECTORS / 2, a, t, key, is_cached);
+}
+
+INLINE int is_whole(const Tile *t) { return t->count > QUERIES / 2; }
+
+/* `own` has room for its q and its sums. */
+INLINE void start_tile(const Attention *a, Tile *t, float *own) {
+  const int vectors = is_whole(t) ? VECTORS : VECTORS / 2;
+  t->q = own;
+  t->out = own + a->depth * QUERIES;
+  UNROLL for (int v = 0; v < VECTORS; v++) t->top[v] = vf_splat(LOWEST), t->total[v] = (vf){0};
+  ROLLED for (int64_t i = 0; i < a->width * QUERIES; i += LANES) vf_store(t->out + i, (vf){0});
+  transpose_in(t->q, row_of(a->q, t->first), a->q.stride, t->count, a->depth, vectors, a->scale, 0);
+}
+
+/* Up to TEAM queries. Their tiles take each block of keys in turn, while it is in the cache. */
+INLINE void attend_team(const Attention *a, int64_t first, int64_t count, float *work) {
+  Tile tiles[TEAM / QUERIES];
+  const int64_t used = (count + QUERIES - 1) / QUERIES, end = visible_keys(a, first + count - 1);
+  ROLLED for (int64_t n = 0; n < used; n++) {
+    tiles[n].first = first + n * QUERIES;
+    tiles[n].count = min_i64(QUERIES, count - n * QUERIES);
+    tiles[n].scores = work;
+    start_tile(a, &tiles[n], work + (KEYS + n * (a->depth + a->width)) * QUERIES);
+  }
+  ROLLED for (int64_t key = 0; key < end; key += KEYS) {
+    ROLLED for (int64_t n = 0; n < used; n++) {
+      if (is_whole(&tiles[n])) whole_block(a, &tiles[n], key, n > 0);
+      else half_block(a, &tiles[n], key, n > 0);
     }
   }
-  write_output(a, &t);
+  ROLLED for (int64_t n = 0; n < used; n++) write_output(a, &tiles[n]);
 }

@@ -49,9 +49,6 @@ INLINE void step(Shape shape, vf sums[][VECTORS], const float *const *pixels, in
   EACH_PIXEL(p) EACH_VECTOR(v) sums[p][v] += weights[v] * pixels[p][offset];
 }
 
-/* Keeps one index for all pixels; the compiler would set up a pointer for each, at every tap. */
-#define OPAQUE(value) __asm__("" : "+r"(value))
-
 INLINE void accumulate(Shape shape, vf sums[][VECTORS], const float *const *pixels, int64_t offset,
                        const float *panel, int64_t depth, Prefetcher *ahead) {
   uintptr_t address = ahead->address, pace = ahead->step;

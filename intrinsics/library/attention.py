@@ -17,6 +17,8 @@ from .tiles import TILES, Tiles
 Read = Callable[..., Expr]  # an element, from the indices of the head, the row and the column
 # A block's scores, 18 KiB with AVX-512, stay in L1 from one product to the next.
 _KEYS = 72
+# Queries that share one reading of the keys. At 1500 keys on Zen 2, 128 are 10% faster than 16.
+TEAM = 128
 _LOWEST = float(np.finfo("float32").min)
 
 
@@ -100,14 +102,15 @@ def _declare(tiles: Tiles, is_causal: bool, has_mask: bool) -> None:
             "scale": scale,
             "least_total": least_total,
         }
-        return call("attention_f32", problem, scratch((_KEYS + depth + width, tiles.queries)))
+        work = scratch(_KEYS * tiles.queries + (depth + width) * TEAM)
+        return call("attention_f32", problem, work)
 
     decl_tensor_intrin(
         te.compute((queries, width), lambda i, c: element(i, c), name="o").op,
         calls,
         kernel_name(is_causal, has_mask),
         source=CSRC / "attention" / "attention_f32.c",
-        cflags=(*tiles.cflags, f"-DKEYS={_KEYS}", f"-DQUERIES={tiles.queries}"),
+        cflags=(*tiles.cflags, f"-DKEYS={_KEYS}", f"-DQUERIES={tiles.queries}", f"-DTEAM={TEAM}"),
         features=tiles.features,
         tolerance=1e-5,
     )

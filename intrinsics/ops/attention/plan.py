@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from ...library.attention import Formula, Read, kernel_name
+from ...library.attention import TEAM, Formula, Read, kernel_name
 from ...library.products import ceil_div
 from ...library.tiles import tiles_for
 from ...schedule.api import tensorize
@@ -17,6 +17,7 @@ from ..ranged import tensorized, usual, variables_for
 _PARALLEL_WORK = 1 << 17  # multiply-adds; less does not repay waking a thread
 # Each block of a causal head is a call site of its own, and each site is checked.
 _CAUSAL_BLOCKS = 4
+_LEAST_TASKS = 24  # for the threads to share
 
 
 def plan_attention(spec: AttentionSpec, target: Target) -> Plan:
@@ -36,9 +37,11 @@ def plan_attention(spec: AttentionSpec, target: Target) -> Plan:
 
 
 def _block(spec: AttentionSpec, tile: int) -> int:
-    if spec.causal is None:
-        return tile
-    return ceil_div(usual(spec.queries), tile * _CAUSAL_BLOCKS) * tile
+    queries = usual(spec.queries)
+    if spec.causal is not None:
+        return ceil_div(queries, tile * _CAUSAL_BLOCKS) * tile
+    blocks = ceil_div(_LEAST_TASKS, usual(spec.batch) * spec.heads)
+    return min(ceil_div(queries, tile * blocks) * tile, TEAM)
 
 
 def _arrange(

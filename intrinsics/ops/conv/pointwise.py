@@ -23,7 +23,7 @@ from .stages import (
     schedule_for,
 )
 
-_LEAST_PANELS = 4  # of pixels
+_LEAST_PIXELS = 256  # at 14 x 14, the direct kernel is 2% to 7% faster on Zen 2
 _TRANSPOSING = 8  # multiply-adds that the direct kernel's transposing of one element is worth
 
 
@@ -34,7 +34,7 @@ def is_pointwise(spec: ConvSpec, cpu: Cpu) -> bool:
         (spec.weight_shape[2:], spec.stride, spec.groups) == ((1, 1), (1, 1), 1)
         and not any(spec.padding)
         and spec.input_layout == spec.output_layout == "NCHW"
-        and pixels >= _LEAST_PANELS * panel
+        and pixels >= _LEAST_PIXELS
         and -pixels % (panel // 2) * min(spec.weight_shape[:2]) <= _TRANSPOSING * pixels
     )
 
