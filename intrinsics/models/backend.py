@@ -13,6 +13,7 @@ from .passes.four_bits import widen
 from .passes.fusion import fuse_and_trace, schedule_functions
 from .passes.partition import partition
 from .passes.simplify import simplify
+from .place.ahead import Survey, planning_ahead
 from .place.custom import UserKernels
 from .place.functions import Plans
 from .place.placement import KernelSelector
@@ -47,9 +48,13 @@ def lower_module(
     ranges = ranges_in(module["main"]) if "main" in module else {}
     progress("Simplifying the graph")
     module = simplify(module)
-    plans = Plans(cpu, ranges, is_quantised="round" in operators_in(module))
-    selector = KernelSelector(plans, user, use_kernels, progress)
-    module = rewrite(partition(module), selector)
+    is_quantised, module = "round" in operators_in(module), partition(module)
+    survey = Survey(cpu, ranges, is_quantised)
+    if use_kernels:
+        rewrite(module, KernelSelector(survey, UserKernels((), cpu), True, lambda step: None))
+    selector = KernelSelector(Plans(cpu, ranges, is_quantised), user, use_kernels, progress)
+    with planning_ahead(survey.requests, cpu):
+        module = rewrite(module, selector)
     module = rewrite(module, widen) if "call_pure_packed" in operators_in(module) else module
     progress("Fusing the other operators")
     module, steps = fuse_and_trace(module, cpu)

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
 from ..diagnostics import Location, Refusal
@@ -165,23 +166,28 @@ def _json_values(output: bytes) -> Iterable[dict]:
     return map(json.loads, re.findall(r"^\{$.*?^\}", os.fsdecode(output), re.M | re.S))
 
 
+@lru_cache(maxsize=32)  # each call of `tensorize` asks again
+def _metadata(
+    text: str,
+) -> tuple[dict[str, dict[str, str]], dict[str, dict[int, str | None]], dict[str, str]]:
+    """The nodes, the names of each function's parameters, and the lists."""
+    nodes: dict[str, dict[str, str]] = {}
+    parameters: dict[str, dict[int, str | None]] = {}
+    pattern = r"^(!\d+) = (?:distinct )?!(DI(?!Location|Lexical)\w+)\((.*)\)$"
+    for key, kind, body in re.findall(pattern, text, re.M):
+        fields = re.findall(r'(\w+): ("[^"]*"|[^,]*)', body)
+        nodes[key] = node = {"": kind, **{k: ir_text.unescape(v.strip('"')) for k, v in fields}}
+        if "arg" in node:
+            parameters.setdefault(node["scope"], {})[int(node["arg"])] = node.get("name")
+    return nodes, parameters, dict(re.findall(r"^(!\d+) = !\{(.*)\}$", text, re.M))
+
+
 class DebugInfo:
     """The metadata nodes of a source's IR, each as a dictionary with its kind under ""."""
 
     def __init__(self, compiler: Compiler, source: Source, text: str) -> None:
         self._compiler, self._source = compiler, source
-        self.nodes: dict[str, dict[str, str]] = {}
-        self._parameters: dict[str, dict[int, str | None]] = {}
-        pattern = r"^(!\d+) = (?:distinct )?!(DI(?!Location|Lexical)\w+)\((.*)\)$"
-        for key, kind, body in re.findall(pattern, text, re.M):
-            fields = re.findall(r'(\w+): ("[^"]*"|[^,]*)', body)
-            self.nodes[key] = node = {
-                "": kind,
-                **{k: ir_text.unescape(v.strip('"')) for k, v in fields},
-            }
-            if "arg" in node:
-                self._parameters.setdefault(node["scope"], {})[int(node["arg"])] = node.get("name")
-        self._lists = dict(re.findall(r"^(!\d+) = !\{(.*)\}$", text, re.M))
+        self.nodes, self._parameters, self._lists = _metadata(text)
 
     def listed(self, key: str) -> list[str]:
         return self._lists[key].split(", ") if self._lists.get(key) else []

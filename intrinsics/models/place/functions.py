@@ -15,6 +15,8 @@ from ...tvm_ir.relax.nodes import OPAQUE
 from ...tvm_ir.relax.rewriting import Graph
 from ...tvm_ir.relax.sizes import Size
 
+Request = tuple[Hashable, Planner]  # a spec, and what plans it
+
 
 class NoKernel(Exception):
     """Why an operator is left to TVM's loops."""
@@ -31,7 +33,7 @@ class Plans:
     cpu: Cpu
     ranges: Mapping[str, tuple[int, int]]  # of the sizes of which something is known, by name
     is_quantised: bool
-    _planned: dict[Hashable, Plan | str] = field(default_factory=dict)
+    _planned: dict[Request, Plan | str] = field(default_factory=dict)
 
     def extent_of(self, size: Size) -> Extent:
         if isinstance(size, int):

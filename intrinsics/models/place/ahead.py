@@ -1,0 +1,83 @@
+"""Validating a model's later layers on other cores, while this process is at the earlier ones.
+
+The other processes only fill the cache. Whatever they do not reach or fail at, this one checks
+itself, so they can change how long a compilation takes but not what comes of it.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+import numpy as np
+
+from ...ops.families import Planner
+from ...ops.plan import Plan
+from ...target.cpu import Cpu
+from ...toolchain import cache
+from ...toolchain.files import memory_file
+from ...tvm_ir import nodes
+from ...tvm_ir.nodes import te
+from .functions import NoKernel, Plans, Request
+
+_MOST_PROCESSES = 4  # each holds a TVM of its own
+_LEAST_SHARE = 4  # plans; fewer do not repay a process's imports
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+
+
+class Survey(Plans):
+    """Notes what a model will ask for, and gives stand-ins that compute nothing."""
+
+    @property
+    def requests(self) -> list[Request]:
+        return list(self._planned)
+
+    def get(self, spec: Hashable, planner: Planner) -> Plan:
+        schedule = nodes.Schedule(te.create_prim_func([te.compute((1,), lambda _: 0.0)]))
+        packed = [np.zeros(1, np.float32)] * 2
+        plan = self._planned[spec, planner] = Plan(schedule, lambda weight, bias: packed, ())
+        return plan
+
+
+@contextmanager
+def planning_ahead(requests: Sequence[Request], cpu: Cpu) -> Iterator[None]:
+    """The others start at the end, and the caller is to start at the beginning."""
+    marks = {request: ("planned", repr(request[0]), cpu.config) for request in requests}
+    new = [request for request in reversed(requests) if not cache.load(marks[request])]
+    count = min(len(os.sched_getaffinity(0)) - 1, _MOST_PROCESSES, len(new) // _LEAST_SHARE - 1)
+    with ExitStack() as processes:
+        for number in range(count):
+            processes.enter_context(_planning(new[number::count], cpu))
+        yield
+    for request in new:
+        cache.store(marks[request], True)
+
+
+@contextmanager
+def _planning(requests: Sequence[Request], cpu: Cpu) -> Iterator[subprocess.Popen[bytes]]:
+    with open(memory_file(pickle.dumps((cpu, requests))), "rb") as job:
+        job.seek(0)
+        process = subprocess.Popen(
+            [sys.executable, "-c", _PROGRAM, *map(str, sys.path)],
+            stdin=job,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+    with process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def serve() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # which removes temporary files
+    os.nice(10)
+    cpu, requests = pickle.load(sys.stdin.buffer)
+    plans = Plans(cpu, {}, is_quantised=False)
+    for spec, planner in requests:
+        with suppress(NoKernel):
+            plans.get(spec, planner)
