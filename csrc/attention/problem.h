@@ -30,6 +30,12 @@ typedef struct {
 
 INLINE const float *row_of(Matrix matrix, int64_t i) { return matrix.data + i * matrix.stride; }
 
+/* A mask of -1e30 or less may stand for a choice, and so it also hides a NaN or an infinity. */
+INLINE vf masked(vf scores, vf mask) {
+  const vf sum = scores + mask;
+  return vf_select((mask <= -1e30f) & ~(sum < __builtin_inff()), mask, sum);
+}
+
 /* How many keys query i may see. */
 INLINE int64_t visible_keys(const Attention *a, int64_t i) {
   return min_i64(a->keys, i + a->reach + 1);

@@ -18,7 +18,7 @@ INLINE vf some_scores(const Attention *a, int64_t i, int64_t key, int64_t count)
   transpose(sums);
   UNROLL for (int j = 1; j < LANES; j++) sums[0] += sums[j];
   vf scores = sums[0] * a->scale;
-  if (a->mask.data) scores += vf_load_upto(row_of(a->mask, i) + key, count);
+  if (a->mask.data) scores = masked(scores, vf_load_upto(row_of(a->mask, i) + key, count));
   return vf_select(vi_first(count), scores, vf_splat(-__builtin_inff()));
 }
 

@@ -20,9 +20,9 @@ typedef struct {
   vf top[VECTORS], total[VECTORS], decay[VECTORS];
 } Tile;
 
-/* to[c, i] = factor * from[i, c], or that added to it, for i < count; and 0 for the spare lanes. */
+/* to[c, i] = factor * from[i, c], or masked by that, for i < count; and 0 for the spare lanes. */
 static KERNEL void transpose_in(float *to, const float *from, int64_t stride, int64_t count,
-                                int64_t columns, int vectors, float factor, int adds) {
+                                int64_t columns, int vectors, float factor, int masks) {
   ROLLED for (int64_t i = 0; i < vectors * LANES; i += LANES) {
     ROLLED for (int64_t c = 0; c < columns; c += LANES) {
       vf square[LANES];
@@ -32,7 +32,7 @@ static KERNEL void transpose_in(float *to, const float *from, int64_t stride, in
       UNROLL for (int x = 0; x < LANES; x++) {
         if (c + x >= columns) continue;
         float *at = to + (c + x) * QUERIES + i;
-        vf_store(at, adds ? vf_load(at) + square[x] : square[x] * factor);
+        vf_store(at, masks ? masked(vf_load(at), square[x]) : square[x] * factor);
       }
     }
   }
@@ -113,7 +113,8 @@ INLINE void mask_scores(int vectors, const Attention *a, Tile *t, int64_t key, i
     ROLLED for (int64_t j = 0; j < keys; j++) {
       const float added = a->mask.data[key + j];
       float *row = t->scores + j * QUERIES;
-      if (added != 0) EACH_VECTOR(v) vf_store(row + v * LANES, vf_load(row + v * LANES) + added);
+      if (added == 0) continue;
+      EACH_VECTOR(v) vf_store(row + v * LANES, masked(vf_load(row + v * LANES), vf_splat(added)));
     }
   }
   const int64_t seen_by_all = t->first + a->reach + 1 - key;

@@ -136,9 +136,11 @@ def conclude(
 def layouts_readable(kernel: Kernel, where: Location) -> Iterator[None]:
     try:
         yield
-    except Unsupported as what:
+    except Unsupported as error:
+        what, *cure = error.args
         message = f"`{kernel.name}` takes a temporary whose layout, as TVM will make it, has {what}"
-        fix = "split run-time sizes with `factors=[None, n]`, so that a tile's size is a number"
+        usual = "split run-time sizes with `factors=[None, n]`, so that a tile's size is a number"
+        fix = cure[0] if cure else usual
         raise Refusal(finding("stride-mismatch", where, message, fix)) from None
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from ..match.sites import ARGUMENT_ALIGNMENT, Layouts, Storage
 from ..match.tile import Workload
 from ..symbolic.bounds import Axis, ranges_of, simplify
+from ..symbolic.expr import Unsupported
 from ..symbolic.poly import Poly, Sym, dense_strides, dot, without_remainders
 from ..tvm_ir import nodes, passes
 from ..tvm_ir.read_expr import Reader
@@ -16,6 +17,7 @@ from ..tvm_ir.read_nest import Handles
 from .block.frame import Frame
 
 _PROBE = "intrinsics.probe"
+_UNBOUNDED = 2**31 - 1  # TVM's bound for a 32-bit size that it cannot work out
 # TVM keeps a smaller temporary on the stack, where it asks for less alignment.
 STACK_LIMIT, _STACK_ALIGNMENT = 1024, 16
 
@@ -96,6 +98,9 @@ def _read_probe(
     for view, sym, load, start in zip(workload.views, workload.origins, firsts, starts):
         declared, real = nest.buffers[view.array], load.source
         shape = tuple(map(reader.index, real.shape))
+        if declared.is_temporary and any(size.constant == _UNBOUNDED for size in shape):
+            fix = 'add its cache before `tensorize`, or pass `index_dtype_override="int64"`'
+            raise Unsupported(f"an axis of {_UNBOUNDED} elements, for want of a bound", fix)
         strides = tuple(map(reader.index, real.strides)) or dense_strides(shape)
         origin = simplify(declared.offset + without_remainders(dot(start, strides)), ranges)
         alignment = ARGUMENT_ALIGNMENT

@@ -49,6 +49,15 @@ def strided_kernel():
     )
 
 
+def test_a_second_cache_that_tvm_cannot_bound_is_refused():
+    work = job(dot_stages(te.var("m", "int32"), 12, 8), (2, 7, 2), [], 0)
+    work.sch.reverse_compute_at(work.sch.cache_write("z", 0, "local"), work.outer[1])
+    work.tensorize(dot_kernel(), check="static")
+    work.sch.cache_write("z", 0, "global")
+    with pytest.raises(ValidationError, match="add its cache before `tensorize`"):
+        build(work.sch)
+
+
 def test_elements_that_storage_align_has_spaced():
     def cached(kernel=None):
         work = map_job()

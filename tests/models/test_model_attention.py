@@ -46,6 +46,18 @@ def test_the_ways_to_write_a_scale_and_a_mask(scores, kernel):
     assert fused(checked(attention(scores))) == [kernel]
 
 
+def test_a_choice_replaces_the_score_and_the_masks_before_it():
+    model = attention("p = MatMul(q, k)  t = Add(p, mask)  s = Where(future, lowest, t)")
+    feeds = sample_feeds((compiled := checked(model)).inputs)
+    feeds["mask"] = np.float32([WEIGHTS["lowest"]] * 3 + [0] * 3).reshape(1, 1, 1, 6)
+    feeds["b"][0, -1] = np.nan  # a key that only the last query sees
+    assert fused(compiled)
+    (got,), (wanted,) = compiled.run(feeds), reference(model, feeds)
+    assert np.isfinite(wanted[0, :-1]).all()
+    np.testing.assert_allclose(got[0, :-1], wanted[0, :-1], atol=1e-5)
+    assert np.isnan(got[0, -1]).all()
+
+
 def test_heads_are_read_in_place_and_the_model_exports(tmp_path):
     model = attention("s = MatMul(q, k)")
     assert len(calls_in(lower_model(model).module)) == 1

@@ -129,14 +129,13 @@ class Player:
         trial.seed(1)
         try:
             chosen.find(trial)
+            # TVM cannot copy a schedule after its own `tensorize`.
+            if chosen.primitive == "tensorize":
+                trial = s_tir.Schedule(trial.mod, error_render_level="none", enable_check=False)
         except Exception:
             return
         finally:
             self.log.trying = None
-        # TVM cannot copy a schedule after its own `tensorize`.
-        if chosen.primitive == "tensorize":
-            # Unchecked, as `loop_partition` leaves a variable with two definitions.
-            trial = s_tir.Schedule(trial.mod, error_render_level="none", enable_check=False)
         self._sch = trial
         taken.append(chosen)
 

@@ -7,7 +7,6 @@ The scale and the mask may be absent, and `where(isnan(w), 0, w)` may follow the
 
 import math
 from dataclasses import dataclass, field
-from functools import reduce
 
 import numpy as np
 
@@ -138,17 +137,22 @@ def _readings(call: relax.Call, scale: float) -> list[tuple[Expr, float, Expr, b
 
 
 def _mask(graph: Graph, scores: _Scores) -> Expr:
-    def addend(number: float, x: Expr, where: bool | None) -> Expr:
+    """All the masks as one addend. A choice replaces those before it, as it does the score."""
+    total = None
+    for number, x, where in reversed(scores.masks):
         with np.errstate(over="ignore"):
-            value, zero = constant(number, "float32"), constant(0, "float32")
+            value = constant(number, "float32")
         if where is None:
-            return x if number == 1 else graph.emit(op.multiply(x, value))
-        pair = (value, zero) if where else (zero, value)
-        if is_constant(x):
-            return constant(np.where(array_of(x), *map(array_of, pair)))
-        return graph.emit(op.where(x, *pair))
-
-    return reduce(lambda a, b: graph.emit(op.add(a, b)), (addend(*each) for each in scores.masks))
+            addend = x if number == 1 else graph.emit(op.multiply(x, value))
+            total = addend if total is None else graph.emit(op.add(total, addend))
+            continue
+        kept = constant(0, "float32") if total is None else total
+        operands = (x, value, kept) if where else (x, kept, value)
+        if all(map(is_constant, operands)):
+            total = constant(np.where(*map(array_of, operands)))
+        else:
+            total = graph.emit(op.where(*operands))
+    return total
 
 
 def _without_factor(graph: Graph, x: Expr, scores: _Scores) -> Expr:
