@@ -16,7 +16,13 @@ from .oracle import data
 from .oracle.contents import Draw
 from .probes.alignment import AlignmentProbe
 from .probes.branches import BranchSearch, TooLarge
-from .probes.inputs import extreme_failure, start_failure, structured_failure
+from .probes.inputs import (
+    extreme_failure,
+    long_sum_failure,
+    start_failure,
+    steered_failure,
+    structured_failure,
+)
 from .probes.overreads import poisoned
 from .probes.paths import Paths
 from .probes.races import races
@@ -240,6 +246,8 @@ class Runner:
             self._expect(site, (t for t in site.trials(self._role) if t.draw.kind in special))
         if site.work <= _RUN_ONCE:
             self._raise(self._terms.failure(site, self._role))
+        if site.work <= _LONGEST_SEARCHED.work and self._role != "reset":
+            self._raise(long_sum_failure(site, self._role))
         site.forget()
         self._run.add(identity(site.site))
         return True
@@ -324,6 +332,10 @@ class Runner:
         for site in sites:
             self._raise(structured_failure(site, self._role, branches))
             self._raise(shared_input_failure(site, self._role))
+        # A short sum may not reach a threshold.
+        longest = sorted(self._searched, key=lambda site: site.work)[-1:]
+        for site in dict.fromkeys([*small[:2], *longest]):
+            self._raise(steered_failure(site, self._role))
         if branches:
             self._raise(self._terms.lone_term_failure(small[0], self._role))
         for site in sites:

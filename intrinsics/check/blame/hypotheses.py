@@ -24,6 +24,7 @@ _GUESS_SECONDS = 1  # a wrong guess may loop for ever
 _MAX_SHRINKING_RUNS = 80
 _CONFIRMING_WORK, _CONFIRMING_VARIANTS = 1 << 10, 24
 _END = 12  # spikes at each end of a row that are tried alone
+_SPECIAL = (*PATTERNS, Kind.LEVEL, Kind.EVERY, Kind.WEIGHTED, Kind.STEERED, Kind.SAME)
 _EXPLAINABLE = Effort(
     1 << 26, 1 << 22
 )  # past it, smaller calls have passed, so no usual cause fits
@@ -67,7 +68,7 @@ def _explained(failure: Run, others: Sequence[PreparedSite]) -> Diagnostic:
         return findings.keeps_state(failure)
     # A mistake in the call or the role would have shown on ordinary data, which came first.
     draw = failure.trial.draw
-    is_special = draw.spikes or draw.kind in (*PATTERNS, Kind.LEVEL, Kind.EVERY, Kind.WEIGHTED)
+    is_special = draw.spikes or draw.kind in _SPECIAL
     if not (is_special or failure.site.maker.shared) and _is_repeatable(failure):
         confusion = _confused_role(failure) if failure.wrong is not None else None
         if mistake := confusion or _changed_call(failure, others):

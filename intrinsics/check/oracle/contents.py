@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 
@@ -19,11 +21,13 @@ from ..sites.footprint import Footprint
 from . import data
 from .data import Kind
 from .patterns import PATTERNS, suits
+from .sums import Steered, steered_sums, term_positions
 from .weights import Signs, mixed_signs
 
 Contents = dict[Array, np.ndarray]  # one value for each cell of a footprint
 _SEE_THE_SIGN_OF_ZERO = {"copysign", "atan2", "reinterpret"}
 _MOST_LEVELS = 24
+SAME_VALUES = 256  # the first whose reciprocals are too coarse are 41 and 49
 _LEAST_LEVEL = 2**-6.5  # a whole row of smaller values is extreme data, and earns a warning only
 _SECOND_INPUT = {Kind.LEAST_AND_GREATEST: Kind.GREATEST, Kind.GREATEST_AND_LEAST: Kind.LEAST}
 
@@ -85,6 +89,8 @@ class ContentMaker:
                 contents[array] = data.garbage(len(footprint.cells), array.dtype, rng)
             elif self.holder(array) is array:
                 contents[array] = self._operand(array, draw, rng)
+        if draw.kind == Kind.STEERED and self.steered:
+            self._steer(contents, self.steered[draw.variant % len(self.steered)])
         self._keep_defined(contents)
         for array, (record, field) in self.contract.typed.origins.items():
             places, exist = bytes_of(self.footprints[array], field.offset, self.footprints[record])
@@ -111,6 +117,10 @@ class ContentMaker:
             return np.clip(special, *data.bounds(array.dtype, domain)).astype(array.dtype)
         elif kind == Kind.WEIGHTED:
             return self._weighted(array, draw, rng)
+        elif kind == Kind.SAME and array in inputs:
+            return self._same(array, draw, is_first=array is inputs[0])
+        elif kind in (Kind.STEERED, Kind.SAME):
+            kind = Kind.SMALL
         elif kind in PATTERNS:
             return self._patterned(array, draw, rng)
         elif kind == Kind.HUGE and is_float(array.dtype):  # it may be there for the integers' sake
@@ -173,6 +183,41 @@ class ContentMaker:
                         end
                     )
         return values
+
+    def _same(self, array: Array, draw: Draw, is_first: bool) -> np.ndarray:
+        """Counting from 1. In the first variant the first input's rows run backwards."""
+        footprint, (low, high) = (
+            self.footprints[array],
+            data.bounds(array.dtype, self.domain(array)),
+        )
+        numbers = np.arange(math.prod(footprint.shape)).reshape(footprint.shape or (1,))
+        numbers = numbers + numbers.size * max(draw.variant - 1, 0)
+        numbers = numbers[..., ::-1] if is_first and not draw.variant else numbers
+        values = np.full(len(footprint.cells), min(max(1, low), high), array.dtype)
+        same = np.clip(numbers % SAME_VALUES + 1, max(low, 0), min(high, SAME_VALUES))
+        values[footprint.cells_at(np.array(True))] = np.clip(same, low, high).ravel()
+        return values
+
+    @cached_property
+    def steered(self) -> list[Steered]:
+        def bounds(array: Array) -> tuple[Any, Any]:
+            return data.bounds(array.dtype, self.domain(self.holder(array)))
+
+        return steered_sums(self._description, self.site.values, bounds, self.seed)
+
+    def _steer(self, contents: Contents, steered: Steered) -> None:
+        values, axes = self.site.values, self._description.axes
+        outputs = np.ix_(*(np.arange(values[axis.sym]) for axis in axes), np.arange(1))
+        at = {**values, **{axis.sym: each for axis, each in zip(axes, outputs)}}
+        at |= term_positions(steered.total, values)
+        for load, chosen in steered.setting.items():
+            footprint, content = self.footprints[load.array], contents[self.holder(load.array)]
+            indices = (
+                np.clip(i.evaluate(at), 0, n - 1) for i, n in zip(load.indices, footprint.shape)
+            )
+            cells = footprint.by_index(np.arange(len(content)))[tuple(indices)]
+            cells, chosen = np.broadcast_arrays(cells, chosen)
+            content[cells] = chosen
 
     def _patterned(self, array: Array, draw: Draw, rng: np.random.Generator) -> np.ndarray:
         footprint, domain = self.footprints[array], self.domain(array)

@@ -58,6 +58,8 @@ class Kind(str, Enum):
     INFINITE = "values of which some are infinity"
     # A kind's place seeds its data, so later ones follow here.
     WEIGHTED = "the least and the greatest values, by the signs of their weights"
+    STEERED = "values that bring a sum to a threshold or a step of the formula"
+    SAME = "the same values in each input"
 
 
 SMALL, ORDINARY = Kind.SMALL, Kind.ORDINARY
@@ -108,6 +110,11 @@ def is_polynomial(formula: Expr) -> bool:
 def divides_by_data(formula: Expr) -> bool:
     divisions = (n for n in walk(formula) if isinstance(n, Op) and n.name in DIVISIONS)
     return any(loads(op.args[1]) for op in divisions if not is_float(op.dtype))
+
+
+def equates_data(formula: Expr) -> bool:
+    tests = (n for n in walk(formula) if isinstance(n, Op) and n.name in ("==", "!="))
+    return any(all(map(loads, op.args)) for op in tests)
 
 
 def is_contraction(formula: Expr) -> bool:

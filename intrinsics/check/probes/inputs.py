@@ -9,15 +9,27 @@ from itertools import islice
 import numpy as np
 
 from ...symbolic.expr import Array, Expr, Op, Reduce, walk
-from ..oracle.contents import Draw
-from ..oracle.data import EXTREME, Kind, is_contraction, is_polynomial, operations
+from ...symbolic.numeric import is_float
+from ..oracle.contents import SAME_VALUES, Draw
+from ..oracle.data import (
+    EXTREME,
+    INTEGER_ENDS,
+    Kind,
+    divides_by_data,
+    equates_data,
+    is_contraction,
+    is_polynomial,
+    operations,
+)
 from ..oracle.patterns import PATTERNS, suits
 from ..sites.footprint import OutsideShape
 from ..sites.sizes import resized, size_variables
 from ..trial import Fill, PreparedSite, Run
 
 _VALUES_WANTED, _MOST_VARIANTS = 128, 6  # of each kind, over the rounds of a small tile
-_MOST_INPUTS = 8
+_MOST_INPUTS, _MOST_SAME = 8, 64
+_STEERED_WORK, _LEAST_STEERED = 1 << 23, 24  # operations over all such runs; and runs
+_LONG_SUM, _LONG_LEVELS = 1 << 12, 4
 _MOST_ROUNDS = 512  # to go through every value of the inputs
 _MOST_COMBINATIONS = 1 << 16  # likewise, in one call
 _TRACED_WORK = 1 << 16
@@ -37,6 +49,8 @@ def structured_failure(site: PreparedSite, role: str, branches_on_data: bool) ->
         kinds += [] if sums_first and not branches_on_data else [Kind.LEVEL]
         kinds.append(Kind.ALTERNATING if has_reduction else Kind.EVERY)
     kinds.append(Kind.WEIGHTED)
+    if divides_by_data(formula) or equates_data(formula):
+        kinds.append(Kind.SAME)
     if _tests_for_nan(formula):
         kinds.append(Kind.NAN)
     is_traced = branches_on_data and site.work <= _TRACED_WORK
@@ -82,6 +96,28 @@ def _combinations(site: PreparedSite) -> float:
     return int(256 ** sum(np.dtype(each.dtype).itemsize for each in inputs))
 
 
+def steered_failure(site: PreparedSite, role: str) -> Run | None:
+    """With a sum at each threshold that follows it, and at some steps of a rounding."""
+    count, most = len(site.maker.steered), max(_STEERED_WORK // site.work, _LEAST_STEERED)
+    variants = np.random.default_rng(site.seed).permutation(count)[:most].tolist()
+    return site.first_failure(site.trial(role, Draw(Kind.STEERED, n), n) for n in variants)
+
+
+def long_sum_failure(site: PreparedSite, role: str) -> Run | None:
+    """With each term of a long integer sum at its greatest, where the sum's type holds that."""
+    sums = [
+        node
+        for node in walk(site.description.value)
+        if isinstance(node, Reduce) and node.name == "+" and not is_float(node.dtype)
+        if math.prod(site.site.values[axis.sym] for axis in node.axes) >= _LONG_SUM
+    ]
+    draws = [Draw(kind) for kind in site.kinds if sums and kind in (*INTEGER_ENDS, Kind.HIGH)]
+    if not all(map(is_polynomial, sums)):
+        draws += [Draw(Kind.LEVEL, n) for n in range(_LONG_LEVELS)]
+    defined = (draw for draw in draws if site.drawn(draw)[1].is_defined)
+    return site.first_failure(site.trial(role, draw, 0) for draw in defined)
+
+
 def start_failure(site: PreparedSite, role: str) -> Run | None:
     """An update may take 0 for "nothing yet". That shows where all terms are to one side of it."""
     if role != "update" or site.kernel.contract.reduction in (None, "+"):
@@ -104,7 +140,7 @@ def _draws(site: PreparedSite, kinds: Sequence[Kind]) -> Iterator[Draw]:
         subjects: list[Array | None] = [*suited[:_MOST_INPUTS]]
         if len(suited) > 1 and kind in (Kind.CONSTANT, Kind.FAR_FROM_ZERO, Kind.LEVEL):
             subjects.append(None)
-        elif suited and kind in (Kind.SHARED_BITS, Kind.EVERY, Kind.WEIGHTED):
+        elif suited and kind in (Kind.SHARED_BITS, Kind.EVERY, Kind.WEIGHTED, Kind.SAME):
             subjects = [None]
         for subject in subjects:
             variants = range(_variants(site, kind, subject or suited[0]))
@@ -116,6 +152,8 @@ def _variants(site: PreparedSite, kind: Kind, array: Array) -> int:
         return PATTERNS[kind][1]
     if kind == Kind.WEIGHTED:
         return 2 * len(site.maker.signs)
+    if kind == Kind.SAME:
+        return 1 + min(math.ceil(SAME_VALUES / len(site.footprints[array].cells)), _MOST_SAME)
     if kind == Kind.LEVEL:
         return len(site.maker.levels(array))
     if kind == Kind.EVERY:
