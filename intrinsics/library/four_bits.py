@@ -46,8 +46,9 @@ class FourBits:
 
     def _centred(self, b: Expr, r: Expr, j: Expr) -> Expr:
         panel, x = j // self._width, j % self._width
-        byte = self.codes[panel, b, r // 8, x, r % 4].astype("int32")
-        code = (byte >> (r // 4 % 2 * 4).astype("int32")) & 15
+        byte = self.codes[panel, b, r // 8, x, r % 4].astype("int64")
+        # In 64 bits, as TVM drops a narrowing cast of an index when it widens a function's indices.
+        code = ((byte >> (r // 4 % 2 * 4).astype("int64")) & 15).astype("int32")
         return code - self.zeros[panel, b, x].astype("int32")
 
     def _scale(self, b: Expr, j: Expr) -> Expr:

@@ -57,6 +57,8 @@ class Unifier:
         if self._steps > _MAX_STEPS:
             return
         if isinstance(found, Reduce) and not found.axes and not isinstance(wanted, Reduce):
+            if isinstance(wanted, Op) and any(isinstance(x, Reduce) for x in chain("*", wanted)):
+                yield from self._commutative(wanted, found, so_far)  # a lone term, scaled by 1
             found = found.body
         if loads(wanted):
             yield from self._structure(wanted, found, so_far)

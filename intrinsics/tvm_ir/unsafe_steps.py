@@ -19,6 +19,7 @@ from .read_expr import Reader
 _UNSAFE = (
     *("read_at", "write_at", "pad_einsum", "fuse_reduction_epilogue"),
     *("reverse_compute_at", "cache_read", "cache_write"),
+    *("reindex_cache_read", "reindex_cache_write"),
 )
 _SAMPLE_SIZES = np.arange(1, 300)
 _FIX = "take that step before tensorizing"
@@ -42,6 +43,8 @@ def refuse_unsafe_steps(is_ours: Callable[[nodes.Block], object], damage_in: Dam
         yield from (f"{d.message}; {d.help}" for f in _functions(trial) for d in damage_in(f))
         if method.__name__ == "cache_write" and _is_larger_than_its_array(trial.get(made)):
             yield f"the cache would be copied beyond the end of its array; {_FIX}"
+        if "cache_" in method.__name__ and any(map(_has_stray_size, _functions(trial))):
+            yield f"the cache's size would depend on a loop that is not around it; {_FIX}"
         if method.__name__ == "reverse_compute_at":
             moved = args[0] if args else kwargs["block"]
             block = trial.get(trial.get_sblock(moved) if isinstance(moved, str) else moved)
@@ -83,6 +86,22 @@ def _is_larger_than_its_array(copy: nodes.Block) -> bool:
     except Unsupported:
         return False
     return any(np.any(p.evaluate(dict.fromkeys(p.symbols, _SAMPLE_SIZES)) > 0) for p in excesses)
+
+
+def _has_stray_size(function: nodes.PrimFunc) -> bool:
+    """Whether the length of a loop or a buffer depends on a loop that is not around it."""
+
+    def strays(stmt: nodes.Stmt, others: set[nodes.Var]) -> bool:
+        sizes = [stmt.extent] if isinstance(stmt, nodes.For) else []
+        if isinstance(stmt, nodes.Block):
+            sizes = [size for buffer in stmt.alloc_buffers for size in buffer.shape]
+        if any(others.intersection(nodes.find_all(size, nodes.Var)) for size in sizes):
+            return True
+        inside = others - {stmt.loop_var} if isinstance(stmt, nodes.For) else others
+        return any(strays(child, inside) for child in nodes.statements_in(stmt))
+
+    loops = nodes.find_all(function.body, nodes.For)
+    return strays(function.body, {loop.loop_var for loop in loops})
 
 
 def _runs_early(sch: Schedule, block: nodes.Block) -> bool:

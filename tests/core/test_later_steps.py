@@ -58,6 +58,15 @@ def test_a_second_cache_that_tvm_cannot_bound_is_refused():
         build(work.sch)
 
 
+def test_a_copy_of_a_ragged_tile_s_loops_is_refused():
+    work = job(map_stages(te.var("m", "int64")), (2,), [], 0)
+    work.tensorize(map_kernel(), check="static")
+    cache = work.sch.cache_write("z", 0, "global")
+    work.sch.reverse_compute_at(cache, work.outer[0], preserve_unit_loops=True)
+    with pytest.raises(s_tir.ScheduleError, match="a loop that is not around it"):
+        work.sch.reindex_cache_write(cache, 0, "local", lambda i: (i,))
+
+
 def test_elements_that_storage_align_has_spaced():
     def cached(kernel=None):
         work = map_job()

@@ -5,7 +5,7 @@ import pytest
 from exporting import make, run
 from small_models import calls_in, checked, model_of, reference
 
-from intrinsics.models import export_c
+from intrinsics.models import compile_model, export_c
 from intrinsics.models.lowering import lower_model
 from intrinsics.models.trial import sample_feeds
 
@@ -96,3 +96,22 @@ def test_any_length():
         feeds = {name: random.standard_normal((1, length, 2, 8), np.float32) for name in "abc"}
         feeds["mask"] = random.standard_normal((1, 1, 1, length), np.float32)
         assert fused(checked(model, feeds, shapes={"a": (1, range(1, 100), 2, 8)}))
+
+
+@pytest.mark.parametrize(
+    "options", [{"scale": 1.0, "is_causal": True}, {"attn_mask": np.tri(5, k=-1, dtype=bool)}]
+)
+def test_pytorch_s_operator_keeps_its_arguments(options):
+    torch = pytest.importorskip("torch")
+    given = {k: torch.from_numpy(v) if k == "attn_mask" else v for k, v in options.items()}
+
+    class Attend(torch.nn.Module):
+        def forward(self, q, k, v):
+            attend = torch.nn.functional.scaled_dot_product_attention
+            return attend(q, k, v, enable_gqa=True, **given)
+
+    torch.manual_seed(0)
+    real = [torch.randn(1, heads, 5, 8) for heads in (4, 2, 2)]
+    compiled = compile_model(torch.export.export(Attend(), tuple(map(torch.ones_like, real))))
+    assert fused(compiled) == ["attention_f32_" + ("causal" if "is_causal" in given else "mask")]
+    np.testing.assert_allclose(compiled.run(dict(zip("qkv", real)))[0], Attend()(*real), atol=1e-5)

@@ -36,6 +36,24 @@ def test_four_bit_weights_stay_packed(rows, level, family):
     assert difference(*compiled.run(feeds), *reference(model, feeds)) < (1e-2 if level else 1e-5)
 
 
+@pytest.mark.parametrize("level", [0, pytest.param(4, marks=pytest.mark.thorough)])
+def test_four_bit_weights_serve_a_range_of_rows(level):
+    attributes = f"K=32, N=8, bits=4, block_size=32, accuracy_level={level}"
+    model = model_of(
+        f"g (float[n,32] x) => (float[n,8] y) {{ y = com.microsoft.MatMulNBits<{attributes}>(x, w, s) }}",
+        w=np.random.default_rng(0).integers(256, size=(8, 1, 16), dtype=np.uint8),
+        s=(8, 1),
+    )
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    compiled = compile_model(model, shapes={"x": (range(1, 9), 32)})
+    assert kernels_in(compiled) == (["gemm_s8q4"] if level else ["gemm_f32q4", "gemv_f32q4"])
+    for rows in (1, 8):
+        feeds = {"x": np.random.default_rng(rows).standard_normal((rows, 32), np.float32)}
+        assert difference(*compiled.run(feeds), *reference(model, feeds)) < (
+            1e-2 if level else 1e-5
+        )
+
+
 def test_a_dynamically_quantised_layer_is_scaled_and_activated_in_its_kernel():
     model = model_of(
         """g (float[7,40] x) => (y) {

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 import intrinsics
 from intrinsics.ops import Attention
 
+pytestmark = pytest.mark.filterwarnings("error::intrinsics.diagnostics.FindingWarning")
+
 
 def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
@@ -42,6 +44,7 @@ def assert_attends(queries, keys, depth, width, groups, causal, mask_axes, layou
     "case",
     [
         (1, 150, 20, 70, 1, False, (True, False, False), "BHLD"),
+        (5, 5, 1, 1, 4, "top_left", None, "BHLD"),
         (37, 80, 9, 5, 2, "bottom_right", (False, True, True), "BLHD"),
     ],
 )
@@ -108,6 +111,7 @@ def test_it_is_saved_and_loaded(masked, tmp_path):
         ({"causal": "lower"}, "'top_left' or 'bottom_right'"),
         ({"mask": (8, 8)}, r"which is \(1, 4, 8, 8\)"),
         ({"scale": float("nan")}, "finite number"),
+        ({"scale": 10**400}, "finite number"),
         ({"layout": "NCHW"}, "'BHLD' or 'BLHD'"),
         ({"query_shape": (1 << 10, 64, 1 << 10, 64)}, "elements"),
     ],

@@ -12,6 +12,7 @@ from ...tvm_ir.relax.tensors import (
     constant,
     dtype_of,
     is_constant,
+    is_static,
     operator_of,
     tensor_arguments,
 )
@@ -28,6 +29,10 @@ _ON_FLOATS: dict[str, Callable[..., Any]] = {
 def fold(call: Any) -> Any:
     """The constant that a call of known shapes gives, or None."""
     operator, arguments = operator_of(call), list(call.args)
+    if operator == "arange" and is_static(call) and "int" in dtype_of(call):  # TVM leaves it
+        bounds: list[Any] = [getattr(argument, "value", None) for argument in arguments]
+        if all(isinstance(bound, int) for bound in bounds):
+            return constant(np.arange(*bounds), dtype_of(call))
     if operator in _ON_FLOATS and all(map(is_constant, arguments)) and dtype_of(call) == "float32":
         with np.errstate(all="ignore"):
             return constant(_ON_FLOATS[operator](*map(array_of, arguments)), "float32")

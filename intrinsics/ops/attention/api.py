@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from numbers import Real
 
+import numpy as np
+
 from ...schedule.runtime.arrays import ArrayLike
 from ...tvm_ir.codegen import Target
 from ..operator import Operator, checked_shape
@@ -94,7 +96,7 @@ def _check_agreement(q: Sequence[int], k: Sequence[int], v: Sequence[int]) -> No
 
 
 def _checked_scale(scale: ArrayLike) -> float:
-    if not isinstance(scale, Real) or not 0 < abs(float(scale)) < _LARGEST_SCALE:
+    if not isinstance(scale, Real) or not scale or not abs(scale) < _LARGEST_SCALE:  # type: ignore[operator]
         raise ValueError(f"`scale` must be a finite number other than 0, not {scale!r}")
     return float(scale)
 
@@ -113,6 +115,8 @@ def _mask_axes(mask: Sequence[int], scores: tuple[int, ...]) -> tuple[bool, ...]
 
 
 def _corner(causal: bool | str, queries: int, keys: int) -> Corner | None:
+    if not isinstance(causal, bool | np.bool_ | int | str | None):
+        raise TypeError(f"`causal` must be a bool or a string, not {type(causal).__name__}")
     if causal in (False, None):
         return None
     if causal == "bottom_right":

@@ -80,7 +80,10 @@ def applied(op: Op, args: list[Bounded]) -> Bounded:
         np.logical_and, (x == np.rint(x) for x in values)
     )
     if op.name in ("+", "-"):
-        return rounded(value, slack, sum(map(np.abs, values)), are_whole, op.dtype)
+        total = rounded(value, slack, sum(map(np.abs, values)), are_whole, op.dtype)
+        # An infinite constant, such as a mask's, absorbs the rounding.
+        is_absorbed = np.isinf(value) & reduce(np.logical_or, map(np.isinf, values))
+        return Bounded(value, np.where(is_absorbed & np.isfinite(slack), 0, total.error))
     inherited = sum(np.abs(other - value) for other in _shaken(op, args))
     inherited = np.where(np.isfinite(slack), inherited, np.inf)
     if op.name.rpartition(".")[2] in EXACT_FUNCTIONS:

@@ -106,7 +106,7 @@ class Trial:
         for number in range(len(self._probes)):
             if number in progress.called - progress.confirmed:
                 reason = "on each kind of data its inputs were outside its domain or not finite, "
-                found.append((number, reason + "or rounding could have hidden a fault"))
+                found.append((number, reason + "or its results were 0 or too inexact to tell by"))
             elif number not in progress.reached:
                 found.append(
                     (number, "the entry function did not reach it, or its tile is too large")
