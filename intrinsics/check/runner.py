@@ -18,7 +18,7 @@ from .probes.alignment import AlignmentProbe
 from .probes.branches import BranchSearch, TooLarge
 from .probes.inputs import (
     extreme_failure,
-    long_sum_failure,
+    long_reduction_failure,
     start_failure,
     steered_failure,
     structured_failure,
@@ -247,7 +247,7 @@ class Runner:
         if site.work <= _RUN_ONCE:
             self._raise(self._terms.failure(site, self._role))
         if site.work <= _LONGEST_SEARCHED.work and self._role != "reset":
-            self._raise(long_sum_failure(site, self._role))
+            self._raise(long_reduction_failure(site, self._role))
         site.forget()
         self._run.add(identity(site.site))
         return True

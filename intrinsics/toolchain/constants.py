@@ -24,11 +24,14 @@ def compared_in_ir(texts: Iterable[str]) -> tuple[float, ...]:
 
 
 def divisors_in_ir(texts: Iterable[str]) -> tuple[int, ...]:
-    """Those that could be the size of a block. A power of 2 has become a shift or a mask."""
-    found = (
-        n for text in texts for n in re.findall(r" [su](?:rem|div) i\d+ \S+, (\d+)$", text, re.M)
-    )
-    return tuple(map(int, _spread({n for n in map(int, found) if 8 < n <= 1 << 16})))
+    """Those that could be a block's size or a stride. Of the masks that powers of 2 have become,
+    only large ones count, since a multiple of the others is always tried."""
+    text = "\n".join(texts)
+    found = set(map(int, re.findall(r" [su](?:rem|div) i\d+ \S+, (\d+)$", text, re.M)))
+    found |= {
+        int(n) + 1 for n in re.findall(r" and i\d+ \S+, (8191|16383|32767|65535)$", text, re.M)
+    }
+    return tuple(map(int, _spread(n for n in found if 8 < n <= 1 << 16)))
 
 
 def mention_pages(texts: Iterable[str]) -> bool:

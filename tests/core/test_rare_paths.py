@@ -74,6 +74,27 @@ KINDS = {
         "for (long b = 0; b < n; b += 1024) for (long p = 0; p < (b + 1024 < n ? 1024 : SLIP); p++) z[b + p] = 2 * x[b + p];",
         *("n - b", "n % 1024"),
     ),
+    "a count of reals in narrow lanes, at a run-time length": (
+        *(summed(lambda x, t: wide(x[t] > 7.5), "float32"), None, "float int"),
+        f"SLIP s[16] = {{0}}; {LOOP} s[p & 15] += x[p] > 7.5f; *z = 0; n = 16; {LOOP} *z += s[p];",
+        *("int", "uint16_t"),
+    ),
+    "the sign bit for a comparison": (
+        *(mapped(lambda v: wide(v < 0)), 16, "float int"),
+        f"{LOOP} z[p] = SLIP;",
+        *("x[p] < 0", "signbit(x[p]) != 0"),
+    ),
+    "a block of zeros and negatives taken for zeros": (
+        *(summed(lambda x, t: x[t], "float32"), 256, "float float"),
+        "*z = 0; for (long b = 0; b < n; b += 16) { float top = -INFINITY, s = 0;"
+        "for (long p = b; p < b + 16 && p < n; p++) top = fmaxf(top, SLIP), s += x[p]; if (top != 0) *z += s; }",
+        *("fabsf(x[p])", "x[p]"),
+    ),
+    "a path for a multiple of a large power of 2": (
+        *(mapped(lambda v: 2.0 * v), None, "float float"),
+        f"if (n % 16384) {LOOP} z[p] = 2 * x[p]; else {LOOP} z[p] = SLIP;",
+        *("x[p] + x[p]", "x[p]"),
+    ),
     "an infinity on the path of long rows": (
         *(mapped(lambda v: te.max(v, 0.0)), None, "float float"),
         f"if (n >= 4096) {LOOP} z[p] = SLIP; else {LOOP} z[p] = fmaxf(x[p], 0);",
@@ -83,6 +104,7 @@ KINDS = {
 
 
 THOROUGH = {
+    "a count of reals in narrow lanes, at a run-time length",
     "a few of the values of 16 bits, in a short tile",
     "a path for the elements after a page's end",
 }
@@ -101,6 +123,19 @@ def test_it_is_refused_and_its_twin_is_not(kind):
         work = job(stages(length or te.var("length")), None, [], 0)
         verdicts.append({d.code for d in validate(work.sch, work.inner[0], kernel).diagnostics})
     assert not verdicts[0] and verdicts[1] & {"wrong-result", "extreme-input"}, verdicts
+
+
+@pytest.mark.parametrize("shortcut", ["(int)s == 1", "fabsf(s - 1) < 1e-3f"])
+def test_a_shortcut_for_a_factor_near_1_is_run(shortcut):
+    n, ours, theirs = te.var("n"), te.var("s", "float32"), te.var("s", "float32")
+    code = f"""#include <math.h>
+    void f(const float *x, float *z, long n, float s) {{ {LOOP} z[p] = {shortcut} ? x[p] : x[p] * s; }}"""
+    described = mapped(lambda v: v * ours)(n)[1].op
+    kernel = decl_tensor_intrin(described, lambda i, o: call("f", *i, *o, n, ours), code=code)
+    work = job([theirs, *mapped(lambda v: v * theirs)(16)], None, [], 0)
+    assert [d.code for d in validate(work.sch, work.inner[0], kernel).diagnostics] == [
+        "wrong-result"
+    ]
 
 
 def paired(function, n, dtype="float32"):

@@ -60,11 +60,13 @@ class Kind(str, Enum):
     WEIGHTED = "the least and the greatest values, by the signs of their weights"
     STEERED = "values that bring a sum to a threshold or a step of the formula"
     SAME = "the same values in each input"
+    MINUS_ZERO = "values of which some are -0"
 
 
 SMALL, ORDINARY = Kind.SMALL, Kind.ORDINARY
 INTEGER_ENDS = (Kind.GREATEST, Kind.LEAST, Kind.LEAST_AND_GREATEST, Kind.GREATEST_AND_LEAST)
 EXTREME = tuple(Kind)[list(Kind).index(Kind.LARGE) : list(Kind).index(Kind.INFINITE) + 1]
+EXTREME += (Kind.MINUS_ZERO,)
 
 
 def kinds_for(formula: Expr, code_compares: bool) -> list[Kind]:

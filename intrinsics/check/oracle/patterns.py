@@ -12,7 +12,7 @@ Shape = tuple[int, ...]
 Values = tuple[np.ndarray, np.ndarray | None]
 Pattern = Callable[[Shape, str, int, np.random.Generator], Values]
 _CONSTANTS = (0, 1, -2.5)
-_ONE_IN = (10, 18, 40, 150)
+_ONE_IN = (10, 18, 40, 150, -10, -40)  # with the sign of the values
 _RUNS = (256, 128)  # at which a narrow counter wraps
 _PEAKS = (5, 8.5, 12, 18)
 _BITS = (2, 8, 16, 32)
@@ -27,7 +27,8 @@ def _constant(shape: Shape, dtype: str, variant: int, rng: np.random.Generator) 
 
 
 def _sparse(shape: Shape, dtype: str, variant: int, rng: np.random.Generator) -> Values:
-    return rng.integers(1, 4, shape) * (rng.random(shape) * _ONE_IN[variant] < 1), None
+    one_in = _ONE_IN[variant]
+    return np.sign(one_in) * rng.integers(1, 4, shape) * (rng.random(shape) * abs(one_in) < 1), None
 
 
 def _run(shape: Shape, dtype: str, variant: int, rng: np.random.Generator) -> Values:
@@ -83,6 +84,12 @@ def _infinite(shape: Shape, dtype: str, variant: int, rng: np.random.Generator) 
     return np.array(np.inf), rng.random(shape) < 0.3
 
 
+def _minus_zero(shape: Shape, dtype: str, variant: int, rng: np.random.Generator) -> Values:
+    """Among values of both signs; and among positive ones, where no test finds a negative."""
+    is_zero = rng.random(shape) < 0.4
+    return np.where(is_zero, -0.0, rng.uniform(0.25, 2, shape)), None if variant else is_zero
+
+
 # Each with the number of its variants.
 PATTERNS: dict[Kind, tuple[Pattern, int]] = {
     Kind.CONSTANT: (_constant, len(_CONSTANTS)),
@@ -96,6 +103,7 @@ PATTERNS: dict[Kind, tuple[Pattern, int]] = {
     Kind.FAR_FROM_ZERO: (_far_from_zero, 2),
     Kind.MASKED: (_masked, 4),
     Kind.INFINITE: (_infinite, 1),
+    Kind.MINUS_ZERO: (_minus_zero, 2),
 }
 
 

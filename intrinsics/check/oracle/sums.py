@@ -4,7 +4,7 @@ Independent elements give a long sum a narrow range of values, and seldom any on
 steering need not be exact: the reference is evaluated on whatever data come of it.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...declare.description import Description
+from ...symbolic.bounds import Axis
 from ...symbolic.expr import Array, Expr, Load, Op, Reduce, loads, walk
 from ...symbolic.numeric import evaluate, is_float, operate
 from ...symbolic.poly import Sym
@@ -54,6 +55,24 @@ def steered_sums(
             wanted = np.unique(np.concatenate(list(chain(*edges))))
             found += [Steered(total, beside | each) for each in terms.summing_to(wanted)]
     return found
+
+
+def loudest(
+    total: Reduce,
+    axes: Sequence[Axis],
+    values: Mapping[Sym, Any],
+    levels: Callable[[Array], np.ndarray],
+) -> list[int]:
+    """The numbers of the levels at which a term is at its greatest and at its least."""
+    if any(isinstance(node, Reduce) for node in walk(total.body)):
+        return []
+    known = {load: _stored(levels(load.array), load.dtype) for load in loads(total)}
+    count = max(map(len, known.values()), default=1)
+    columns = {load: np.resize(each, count) for load, each in known.items()}
+    first = {**values, **{axis.sym: 0 for axis in axes}}
+    with np.errstate(all="ignore"):
+        terms = np.asarray(_value(total.body, columns, first), np.float64)
+    return [int(np.argmax(terms)), *([int(np.argmin(terms))] if np.min(terms) < 0 else [])]
 
 
 def term_positions(total: Reduce, values: Mapping[Sym, Any]) -> dict[Sym, np.ndarray]:

@@ -27,7 +27,7 @@ _ROUND_SIZE = 4096  # at which a last block is full, for any block that is a pow
 # Past a 16-bit count of vectors, and an array of reals on the stack; and a round size near it.
 _LONGEST_SIZES = (2_100_011, 2_100_224)
 _JOINT_SIZES = (2053, 2112)  # a second block along both axes, and more than a fixed panel holds
-_USUAL_REALS, _OTHER_REALS = (0.0, 1.0, -1.0), (2.0, 0.5, 0.1, -1000.3)
+_USUAL_REALS, _OTHER_REALS = (0.0, 1.0, -1.0), (2.0, 0.5, 0.1, -1000.3, 1.5, -1.5)
 # The first whose reciprocals are too coarse in each type of real; and past each narrower integer.
 _FACTORS = (-1, 41, 49, 200, 40_000, -40_000, 1_518_500_250)
 _LARGEST_SIZE = 2**31 - 2**16  # a comparison with more only asserts that a size fits an `int`
@@ -100,7 +100,9 @@ class BranchSearch:
         yield from (dict(zip(reals, values)) for values in islice(product(*choices), 64))
         compared = self.code.compared[:16]
         beside = (n + step for n in compared if 1 < abs(n) < 16 for step in (0.5, -0.5))
-        named = dict.fromkeys([*_USUAL_REALS, *_OTHER_REALS, *compared, *beside])
+        margins = [abs(n) for n in compared if 0 < abs(n) < 0.5][:2]  # of a test for "nearly 1"
+        nearly = (usual + margin / 2 for margin in margins for usual in _USUAL_REALS)
+        named = dict.fromkeys([*_USUAL_REALS, *_OTHER_REALS, *compared, *beside, *nearly])
         yield from ({sym: value} for sym in reals for value in named)
         yield from ({sym: value} for sym in self.free.integers for value in (0, 1, 2))
         yield from ({sym: value} for sym in self.free.factors for value in _FACTORS)

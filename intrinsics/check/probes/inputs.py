@@ -22,6 +22,7 @@ from ..oracle.data import (
     operations,
 )
 from ..oracle.patterns import PATTERNS, suits
+from ..oracle.sums import loudest
 from ..sites.footprint import OutsideShape
 from ..sites.sizes import resized, size_variables
 from ..trial import Fill, PreparedSite, Run
@@ -29,7 +30,7 @@ from ..trial import Fill, PreparedSite, Run
 _VALUES_WANTED, _MOST_VARIANTS = 128, 6  # of each kind, over the rounds of a small tile
 _MOST_INPUTS, _MOST_SAME = 8, 64
 _STEERED_WORK, _LEAST_STEERED = 1 << 23, 24  # operations over all such runs; and runs
-_LONG_SUM, _LONG_LEVELS = 1 << 12, 4
+_LONG = 1 << 12  # terms
 _MOST_ROUNDS = 512  # to go through every value of the inputs
 _MOST_COMBINATIONS = 1 << 16  # likewise, in one call
 _TRACED_WORK = 1 << 16
@@ -103,18 +104,18 @@ def steered_failure(site: PreparedSite, role: str) -> Run | None:
     return site.first_failure(site.trial(role, Draw(Kind.STEERED, n), n) for n in variants)
 
 
-def long_sum_failure(site: PreparedSite, role: str) -> Run | None:
-    """With each term of a long integer sum at its greatest, where the sum's type holds that."""
-    sums = [
-        node
-        for node in walk(site.description.value)
-        if isinstance(node, Reduce) and node.name == "+" and not is_float(node.dtype)
-        if math.prod(site.site.values[axis.sym] for axis in node.axes) >= _LONG_SUM
-    ]
-    draws = [Draw(kind) for kind in site.kinds if sums and kind in (*INTEGER_ENDS, Kind.HIGH)]
-    if not all(map(is_polynomial, sums)):
-        draws += [Draw(Kind.LEVEL, n) for n in range(_LONG_LEVELS)]
-    defined = (draw for draw in draws if site.drawn(draw)[1].is_defined)
+def long_reduction_failure(site: PreparedSite, role: str) -> Run | None:
+    """On the data that fill a counter or an index soonest, if the description's types hold."""
+    values, draws = site.site.values, []
+    for node in dict.fromkeys(n for n in walk(site.description.value) if isinstance(n, Reduce)):
+        if is_float(node.dtype) or math.prod(values[axis.sym] for axis in node.axes) < _LONG:
+            continue
+        suited = (*INTEGER_ENDS, Kind.HIGH) if node.name == "+" else (Kind.RISING, Kind.FALLING)
+        draws += [Draw(kind) for kind in site.kinds if kind in suited]
+        if node.name == "+" and not is_polynomial(node):
+            levels = loudest(node, site.description.all_axes, values, site.maker.levels)
+            draws += [Draw(Kind.LEVEL, n) for n in levels]
+    defined = (draw for draw in dict.fromkeys(draws) if site.drawn(draw)[1].is_defined)
     return site.first_failure(site.trial(role, draw, 0) for draw in defined)
 
 
