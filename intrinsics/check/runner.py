@@ -51,6 +51,7 @@ _ALL_DATA_ELEMENTS, _SEARCHED_ON_ALL_DATA = 1 << 20, 256
 _SPECIAL_DATA_ELEMENTS = 1 << 23
 _TOTAL_WORK = 1 << 28  # of the sites that get every trial
 _OUTPUTS_WANTED, _MOST_REPEATS = 128, 6  # a tile with few outputs is run on more data
+_LARGE_RESIDUES = 3  # of its real alignments, at which a large call is run
 _EXPLAINED_SITES, _EXPLAINED_POINTS = 64, 8
 _EMULATED_SHARE = 16  # an emulator gets this fraction of each budget of operations
 
@@ -217,8 +218,8 @@ class Runner:
         if is_small and self._sandbox.compiled.code.may_test_pages:
             self._expect(site, (replace(trials[1], straddles=share) for share in (0.5, 1)))
         self._raise(self._terms.failure(site, self._role))
-        if is_traceable and (failure := self._alignment.failure(site, self._role)):
-            raise _Found(with_overreads(findings.describe(failure), failure, self._small_sites()))
+        if is_traceable:
+            self._check_alignment(site)
         self._passed.append(site)
         self._run.add(identity(site.site))
 
@@ -246,11 +247,24 @@ class Runner:
             self._expect(site, (t for t in site.trials(self._role) if t.draw.kind in special))
         if site.work <= _RUN_ONCE:
             self._raise(self._terms.failure(site, self._role))
+            self._move_large(site)
         if site.work <= _LONGEST_SEARCHED.work and self._role != "reset":
             self._raise(long_reduction_failure(site, self._role))
         site.forget()
         self._run.add(identity(site.site))
         return True
+
+    def _move_large(self, site: PreparedSite) -> None:
+        """A large call may have code of its own, such as streaming stores, that needs alignment."""
+        program = self._kernel.program
+        if program.may_need_alignment or program.may_test_addresses:
+            first, count = site.trials(self._role)[0], min(site.real_alignments(), _LARGE_RESIDUES)
+            self._expect(site, (replace(first, residue=n) for n in range(1, count)))
+            self._check_alignment(site, may_trace=site.work <= _ALIGNMENT_WORK and not site.sample)
+
+    def _check_alignment(self, site: PreparedSite, may_trace: bool = True) -> None:
+        if failure := self._alignment.failure(site, self._role, may_trace):
+            raise _Found(with_overreads(findings.describe(failure), failure, self._small_sites()))
 
     def _run_once(self, sites: Sequence[CallSite]) -> None:
         budget = 64 * _TOTAL_WORK // self._share

@@ -166,6 +166,7 @@ class PreparedSite:
                 *data.EXTREME,
                 *PATTERNS,
                 data.Kind.WEIGHTED,
+                data.Kind.LOUDEST,
             ):
                 fills = [Fill.IDENTITY]
         calls = tuple(steps or self.kernel.contract.roles[role])

@@ -6,6 +6,7 @@ from tvm import te, tirx
 from workloads import job
 
 from intrinsics import build, call, decl_tensor_intrin, tensorize, validate
+from intrinsics.schedule.record import records_in
 
 LOOP = "for (long p = 0; p < n; p++)"
 BITS = ", ".join("SLIP" if v == 173 else str(v.bit_count()) for v in range(256))
@@ -95,6 +96,11 @@ KINDS = {
         f"if (n % 16384) {LOOP} z[p] = 2 * x[p]; else {LOOP} z[p] = SLIP;",
         *("x[p] + x[p]", "x[p]"),
     ),
+    "a signed conversion to an unsigned type": (
+        *(mapped(lambda v: v.astype("uint32")), 16, "float uint32_t"),
+        f"{LOOP} z[p] = SLIP;",
+        *("x[p]", "(int)fminf(x[p], 2147483520.f)"),
+    ),
     "an infinity on the path of long rows": (
         *(mapped(lambda v: te.max(v, 0.0)), None, "float float"),
         f"if (n >= 4096) {LOOP} z[p] = SLIP; else {LOOP} z[p] = fmaxf(x[p], 0);",
@@ -136,6 +142,34 @@ def test_a_shortcut_for_a_factor_near_1_is_run(shortcut):
     assert [d.code for d in validate(work.sch, work.inner[0], kernel).diagnostics] == [
         "wrong-result"
     ]
+
+
+def test_an_aligned_load_that_only_large_calls_make_is_given_aligned_arrays():
+    n, length, stages = te.var("n"), 1 << 18, mapped(lambda v: 2.0 * v)
+    code = """#include <stdint.h>
+    typedef float v4 __attribute__((vector_size(16)));
+    void f(const float *x, float *z, long n) { long p = 0;
+      if (n > 200000) {
+        for (; (uintptr_t)(z + p) & 15; p++) z[p] = 2 * x[p];
+        for (; p + 4 <= n; p += 4) *(v4 *)(z + p) = 2 * *(const volatile v4 *)(x + p); }
+      for (; p < n; p++) z[p] = 2 * x[p]; }"""
+    kernel = decl_tensor_intrin(stages(n)[1].op, lambda i, o: call("f", *i, *o, n), code=code)
+    work = job(stages(length), None, [], 0)
+    work.tensorize(kernel)
+    assert "x" in records_in([work.sch.mod["main"]])[0].evidence.needs_alignment
+    build(work.sch)(np.ones(length + 1, np.float32)[1:], z := np.zeros(length, np.float32))
+    assert (z == 2).all()
+
+
+def test_the_least_integer_is_not_divided_by_a_run_time_minus_one():
+    n, ours, theirs = te.var("n"), te.var("d", "int32"), te.var("d", "int32")
+    code = f"void f(const int *x, int *z, long n, int d) {{ {LOOP} z[p] = x[p] / d; }}"
+    described = mapped(lambda v: tirx.truncdiv(v, ours), "int32")(n)[1].op
+    kernel = decl_tensor_intrin(
+        described, lambda i, o: call("f", *i, *o, n, ours), code=code, requires=[ours != 0]
+    )
+    work = job([theirs, *mapped(lambda v: tirx.truncdiv(v, theirs), "int32")(16)], None, [], 0)
+    assert validate(work.sch, work.inner[0], kernel).ok
 
 
 def paired(function, n, dtype="float32"):

@@ -50,6 +50,16 @@ KINDS = {
         f"SLIP s = 0; {LOOP} s += a[t] == 32 && b[t] == 32; *z = s;",
         *("int", "uint16_t"),
     ),
+    "a narrow sum whose greatest term is in the middle of the range": (
+        *("int8", 48, lambda a, b: ((wide(a) & 15 ^ 8) - 8) * wide(b), lambda s: s),
+        f"SLIP s = 0; {LOOP} s += ((a[t] & 15 ^ 8) - 8) * b[t]; *z = s;",
+        *("int", "int16_t"),
+    ),
+    "a counter of reals between two constants": (
+        *("float32", 300, lambda a, b: wide(te.all(a > 0.3, a < 0.4, b > 20.0)), lambda s: s),
+        f"SLIP s = 0; {LOOP} s += a[t] > 0.3f && a[t] < 0.4f && b[t] > 20; *z = s;",
+        *("int", "uint8_t"),
+    ),
     "a sum of bytes in a float": (
         *("uint8", None, lambda a, b: wide(te.max(a, b)), lambda s: s),
         f"SLIP s = 0; {LOOP} s += a[t] > b[t] ? a[t] : b[t]; *z = s;",

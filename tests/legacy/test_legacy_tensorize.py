@@ -291,8 +291,9 @@ def test_the_old_form_of_the_vnni_intrinsic():
 
     def body(ins, outs):
         values, name = ins[0].vload(0, "int32x4"), "llvm.x86.avx512.vpdpbusd.128"
+        ones = tvm.tir.const(1, "int32x4")
         return outs[0].vstore(
-            0, tvm.tir.call_llvm_pure_intrin("int32x4", name, count, *[values] * 3)
+            0, tvm.tir.call_llvm_pure_intrin("int32x4", name, count, values, ones, ones)
         )
 
     s, args = elementwise(lambda x, _: x + 1, body, "int32", check="static")

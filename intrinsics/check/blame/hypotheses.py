@@ -24,7 +24,7 @@ _GUESS_SECONDS = 1  # a wrong guess may loop for ever
 _MAX_SHRINKING_RUNS = 80
 _CONFIRMING_WORK, _CONFIRMING_VARIANTS = 1 << 10, 24
 _END = 12  # spikes at each end of a row that are tried alone
-_SPECIAL = (*PATTERNS, Kind.LEVEL, Kind.EVERY, Kind.WEIGHTED, Kind.STEERED, Kind.SAME)
+_SPECIAL = (*PATTERNS, Kind.LEVEL, Kind.EVERY, Kind.WEIGHTED, Kind.STEERED, Kind.SAME, Kind.LOUDEST)
 _EXPLAINABLE = Effort(
     1 << 26, 1 << 22
 )  # past it, smaller calls have passed, so no usual cause fits

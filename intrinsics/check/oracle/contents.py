@@ -14,19 +14,19 @@ import numpy as np
 from ...declare.contract import Contract, Interval
 from ...declare.description import Description
 from ...match.sites import CallSite
-from ...symbolic.expr import Array, Expr, Load, Op, loads, walk
-from ...symbolic.numeric import is_float
+from ...symbolic.expr import Array, Expr, Load, Op, loads, symbols, walk
+from ...symbolic.numeric import evaluate, is_float, limits
 from ..sites.fields import bytes_of
 from ..sites.footprint import Footprint
 from . import data
 from .data import Kind
 from .patterns import PATTERNS, suits
-from .sums import Steered, steered_sums, term_positions
+from .sums import Steered, loudest, steered_sums, term_positions
 from .weights import Signs, mixed_signs
 
 Contents = dict[Array, np.ndarray]  # one value for each cell of a footprint
 _SEE_THE_SIGN_OF_ZERO = {"copysign", "atan2", "reinterpret"}
-_MOST_LEVELS = 24
+_MOST_LEVELS, _POOL = 24, 1024
 SAME_VALUES = 256  # the first whose reciprocals are too coarse are 41 and 49
 _LEAST_LEVEL = 2**-6.5  # a whole row of smaller values is extreme data, and earns a warning only
 _SECOND_INPUT = {Kind.LEAST_AND_GREATEST: Kind.GREATEST, Kind.GREATEST_AND_LEAST: Kind.LEAST}
@@ -119,7 +119,9 @@ class ContentMaker:
             return self._weighted(array, draw, rng)
         elif kind == Kind.SAME and array in inputs:
             return self._same(array, draw, is_first=array is inputs[0])
-        elif kind in (Kind.STEERED, Kind.SAME):
+        elif kind == Kind.LOUDEST and (pair := self._loud_pair(array, draw)) is not None:
+            return np.asarray(pair[footprint.cells % 2])
+        elif kind in (Kind.STEERED, Kind.SAME, Kind.LOUDEST):
             kind = Kind.SMALL
         elif kind in PATTERNS:
             return self._patterned(array, draw, rng)
@@ -199,6 +201,25 @@ class ContentMaker:
         return values
 
     @cached_property
+    def loudest(self) -> list[dict[Array, np.ndarray]]:
+        def pool(array: Array) -> np.ndarray:
+            """Any values, those at and between the formula's constants, and integers' ends."""
+            domain, rng = self.domain(self.holder(array)), np.random.default_rng(self.seed)
+            own = np.array(data.landmarks(self._description.value, self.site.values, ()))
+            named = data.levels([*own, *(own[1:] + own[:-1]) / 2], array.dtype, domain)
+            kinds = Kind.ORDINARY, Kind.ORDINARY, Kind.WIDE
+            drawn = [data.generate(kind, _POOL, array.dtype, domain, rng) for kind in kinds]
+            return np.concatenate(
+                [*drawn, np.resize(named, _POOL * bool(len(named))).astype(array.dtype)]
+            )
+
+        return loudest(self._description, self.site.values, pool)
+
+    def _loud_pair(self, array: Array, draw: Draw) -> np.ndarray | None:
+        pairs = self.loudest[draw.variant % len(self.loudest)] if self.loudest else {}
+        return next((pair for each, pair in pairs.items() if self.holder(each) is array), None)
+
+    @cached_property
     def steered(self) -> list[Steered]:
         def bounds(array: Array) -> tuple[Any, Any]:
             return data.bounds(array.dtype, self.domain(self.holder(array)))
@@ -259,10 +280,18 @@ class ContentMaker:
             for load in loads(op.args[1]) if op.name in data.DIVISIONS else ():
                 content = contents[self.holder(load.array)]
                 content[(content == 0) | (content == -1)] = 1
+            if op.name in data.DIVISIONS and self._is_minus_one(op.args[1]):
+                for load in (each for each in loads(op.args[0]) if each.dtype == op.dtype):
+                    content = contents[self.holder(load.array)]
+                    content[content == limits(op.dtype)[0]] += 1
             if op.name in ("<<", ">>") and (count := _without_casts(op.args[1])):
                 array = self.holder(count.array)
                 if not self.domain(array) and array.dtype != "bool":
                     contents[array] %= 8 * np.dtype(op.dtype).itemsize
+
+    def _is_minus_one(self, expr: Expr) -> bool:
+        is_given = not loads(expr) and symbols(expr) <= self.site.values.keys()
+        return is_given and bool(np.all(evaluate(expr, self.site.values) == -1))
 
 
 def _without_casts(expr: Expr) -> Load | None:

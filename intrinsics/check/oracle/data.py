@@ -61,6 +61,7 @@ class Kind(str, Enum):
     STEERED = "values that bring a sum to a threshold or a step of the formula"
     SAME = "the same values in each input"
     MINUS_ZERO = "values of which some are -0"
+    LOUDEST = "the values that make each term of a sum its greatest or its least"
 
 
 SMALL, ORDINARY = Kind.SMALL, Kind.ORDINARY
@@ -89,7 +90,11 @@ def kinds_for(formula: Expr, code_compares: bool) -> list[Kind]:
         kinds.append(Kind.HALVES)
     if not reductions and narrowest_cast(formula):
         kinds.append(Kind.TIES)
-    if code_compares or names & {"min", "max", "if_then_else", "/", "//", "%"}:
+    if (
+        code_compares
+        or to_integers(formula)
+        or names & {"min", "max", "if_then_else", "/", "//", "%"}
+    ):
         kinds.append(Kind.THRESHOLDS)
     return kinds
 
@@ -137,6 +142,12 @@ def levels(near: Sequence[float], dtype: str, domain: Interval | None) -> np.nda
     return around[(low <= around) & (around <= high)]
 
 
+def to_integers(formula: Expr) -> list[Op]:
+    """Its conversions of real data."""
+    casts = (n for n in walk(formula) if isinstance(n, Op) and n.name == "cast" and loads(n))
+    return [op for op in casts if is_float(op.args[0].dtype) and "int" in op.dtype]
+
+
 def narrowest_cast(formula: Expr) -> str | None:
     casts = (n for n in walk(formula) if isinstance(n, Op) and n.name == "cast" and loads(n))
     types = {cast.dtype for cast in casts if is_float(cast.dtype)}
@@ -147,6 +158,7 @@ def landmarks(formula: Expr, values: Mapping[Sym, Any], compared: Sequence[float
     """The constants and scalars that the formula, or the code, may compare its data with."""
     leaves = (n for n in walk(formula) if isinstance(n, Real | Scalar | Index))
     found = {0.0, *(float(evaluate(leaf, values)) for leaf in leaves), *compared}
+    found |= {0.75 * limits(op.dtype)[1] for op in to_integers(formula)}  # past a signed conversion
     are_integers = not any(is_float(load.dtype) for load in loads(formula))
     largest = 2**53 if are_integers or is_plain_arithmetic(formula) else _LARGEST_WIDE
     return sorted({sign * n for n in found for sign in (1, -1) if abs(n) < largest})

@@ -110,7 +110,7 @@ PATTERNS: dict[Kind, tuple[Pattern, int]] = {
 def suits(kind: Kind, dtype: str) -> bool:
     if kind == Kind.SHARED_BITS:
         return "int" in dtype and np.dtype(dtype).itemsize > 1
-    if kind in (Kind.STEERED, Kind.SAME):
+    if kind in (Kind.STEERED, Kind.SAME, Kind.LOUDEST):
         return True
     if kind in (Kind.ALTERNATING, Kind.EVERY, Kind.WEIGHTED):
         return "int" in dtype

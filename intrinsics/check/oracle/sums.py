@@ -1,10 +1,10 @@
-"""Data that bring a sum to where what follows it changes: a threshold, a limit or a step.
+"""Data that bring a sum to its greatest, or to a threshold, a limit or a step that follows it.
 
 Independent elements give a long sum a narrow range of values, and seldom any one of them. The
 steering need not be exact: the reference is evaluated on whatever data come of it.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from ...declare.description import Description
-from ...symbolic.bounds import Axis
-from ...symbolic.expr import Array, Expr, Load, Op, Reduce, loads, walk
+from ...symbolic.expr import Array, Expr, Load, Op, Reduce, loads, reduce_axes, walk
 from ...symbolic.numeric import evaluate, is_float, operate
 from ...symbolic.poly import Sym
+from .data import is_polynomial
 
 Bounds = Callable[[Array], tuple[Any, Any]]
 Setting = dict[Load, np.ndarray]  # for each load, one value, or one for each term of the sum
@@ -24,6 +24,7 @@ _COMPARISONS, _LIMITS = ("<", "<=", "==", "!="), ("min", "max")
 _TO_WHOLE = ("round", "nearbyint", "floor", "ceil", "trunc")
 _MOST_TERMS, _MOST_SUMS, _MOST_TESTS = 1 << 16, 2, 6
 _CHOICES, _STEPS = 384, 16  # for each term; and of each operation that has many
+_PAIRS = 1 << 13  # enough to meet one byte in 256 beside an end of another input's range
 _FEW_OUTPUTS = 128  # more reals than this straddle a limit by chance
 _FINEST, _LARGEST = 2.0**-12, 2.0**40  # of a sum, which is worked out in float64
 
@@ -58,21 +59,30 @@ def steered_sums(
 
 
 def loudest(
-    total: Reduce,
-    axes: Sequence[Axis],
-    values: Mapping[Sym, Any],
-    levels: Callable[[Array], np.ndarray],
-) -> list[int]:
-    """The numbers of the levels at which a term is at its greatest and at its least."""
-    if any(isinstance(node, Reduce) for node in walk(total.body)):
-        return []
-    known = {load: _stored(levels(load.array), load.dtype) for load in loads(total)}
-    count = max(map(len, known.values()), default=1)
-    columns = {load: np.resize(each, count) for load, each in known.items()}
-    first = {**values, **{axis.sym: 0 for axis in axes}}
-    with np.errstate(all="ignore"):
-        terms = np.asarray(_value(total.body, columns, first), np.float64)
-    return [int(np.argmax(terms)), *([int(np.argmin(terms))] if np.min(terms) < 0 else [])]
+    description: Description, values: Mapping[Sym, Any], pool: Callable[[Array], np.ndarray]
+) -> list[dict[Array, np.ndarray]]:
+    """For each integer sum, the two values in turn that make it greatest, and those for the least.
+
+    A polynomial is left out, as it has both at the ends of the inputs' ranges.
+    """
+    rng, found = np.random.default_rng(0), []
+    sums = (node for node in walk(description.value) if isinstance(node, Reduce))
+    plain = (s for s in sums if s.name == "+" and not is_float(s.dtype) and not reduce_axes(s.body))
+    for total in islice((s for s in dict.fromkeys(plain) if not is_polynomial(s)), _MOST_SUMS):
+        pairs = {x.array: rng.choice(pool(x.array), (_PAIRS, 2)) for x in loads(total)}
+        for each in pairs.values():
+            each[: _PAIRS // 2, 1] = each[: _PAIRS // 2, 0]
+        at = {**values, **{axis.sym: 0 for axis in description.all_axes}}
+        at[total.axes[-1].sym] = np.arange(2)
+        known = {}
+        for load in loads(total):
+            turns = np.broadcast_to(load.indices[-1].evaluate(at) if load.indices else 0, 2) % 2
+            known[load] = _stored(pairs[load.array][:, turns], load.dtype)
+        with np.errstate(all="ignore"):
+            sizes = np.asarray(_value(total.body, known, at), np.float64).sum(-1)
+        chosen = dict.fromkeys(end(sizes) for end in (np.argmax, np.argmin))
+        found += [{array: each[n] for array, each in pairs.items()} for n in chosen if sizes[n]]
+    return found
 
 
 def term_positions(total: Reduce, values: Mapping[Sym, Any]) -> dict[Sym, np.ndarray]:

@@ -16,12 +16,12 @@ class AlignmentProbe:
         self.needs_alignment: set[str] = set()  # the operands that cannot be moved
         self._swept: set[str] = set()
 
-    def failure(self, site: PreparedSite, role: str) -> Run | None:
+    def failure(self, site: PreparedSite, role: str, may_trace: bool = True) -> Run | None:
         flush = [replace(trial, position=Position.FLUSH) for trial in site.trials(role)[:2]]
         askew = replace(flush[0], position=Position.ASKEW)
         # x86 may tolerate in one build of the kernel what it faults on in another; tracing is sure.
         program, probes = site.kernel.program, [askew]
-        if program.may_need_alignment or program.may_test_addresses:
+        if may_trace and (program.may_need_alignment or program.may_test_addresses):
             probes.insert(0, replace(askew, traced=True))
         skewed = list(probes)
         if program.untraceable or program.imported or program.may_test_addresses:

@@ -22,7 +22,6 @@ from ..oracle.data import (
     operations,
 )
 from ..oracle.patterns import PATTERNS, suits
-from ..oracle.sums import loudest
 from ..sites.footprint import OutsideShape
 from ..sites.sizes import resized, size_variables
 from ..trial import Fill, PreparedSite, Run
@@ -49,7 +48,7 @@ def structured_failure(site: PreparedSite, role: str, branches_on_data: bool) ->
         sums_first = has_reduction and all(map(is_polynomial, reductions))
         kinds += [] if sums_first and not branches_on_data else [Kind.LEVEL]
         kinds.append(Kind.ALTERNATING if has_reduction else Kind.EVERY)
-    kinds.append(Kind.WEIGHTED)
+    kinds += [Kind.WEIGHTED, Kind.LOUDEST]
     if divides_by_data(formula) or equates_data(formula):
         kinds.append(Kind.SAME)
     if _tests_for_nan(formula):
@@ -112,9 +111,7 @@ def long_reduction_failure(site: PreparedSite, role: str) -> Run | None:
             continue
         suited = (*INTEGER_ENDS, Kind.HIGH) if node.name == "+" else (Kind.RISING, Kind.FALLING)
         draws += [Draw(kind) for kind in site.kinds if kind in suited]
-        if node.name == "+" and not is_polynomial(node):
-            levels = loudest(node, site.description.all_axes, values, site.maker.levels)
-            draws += [Draw(Kind.LEVEL, n) for n in levels]
+        draws += [Draw(Kind.LOUDEST, n) for n in range(len(site.maker.loudest))]
     defined = (draw for draw in dict.fromkeys(draws) if site.drawn(draw)[1].is_defined)
     return site.first_failure(site.trial(role, draw, 0) for draw in defined)
 
@@ -141,7 +138,13 @@ def _draws(site: PreparedSite, kinds: Sequence[Kind]) -> Iterator[Draw]:
         subjects: list[Array | None] = [*suited[:_MOST_INPUTS]]
         if len(suited) > 1 and kind in (Kind.CONSTANT, Kind.FAR_FROM_ZERO, Kind.LEVEL):
             subjects.append(None)
-        elif suited and kind in (Kind.SHARED_BITS, Kind.EVERY, Kind.WEIGHTED, Kind.SAME):
+        elif suited and kind in (
+            Kind.SHARED_BITS,
+            Kind.EVERY,
+            Kind.WEIGHTED,
+            Kind.SAME,
+            Kind.LOUDEST,
+        ):
             subjects = [None]
         for subject in subjects:
             variants = range(_variants(site, kind, subject or suited[0]))
@@ -153,6 +156,8 @@ def _variants(site: PreparedSite, kind: Kind, array: Array) -> int:
         return PATTERNS[kind][1]
     if kind == Kind.WEIGHTED:
         return 2 * len(site.maker.signs)
+    if kind == Kind.LOUDEST:
+        return len(site.maker.loudest)
     if kind == Kind.SAME:
         return 1 + min(math.ceil(SAME_VALUES / len(site.footprints[array].cells)), _MOST_SAME)
     if kind == Kind.LEVEL:
