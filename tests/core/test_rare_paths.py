@@ -28,6 +28,14 @@ def summed(term, dtype, more=0):
     return stages
 
 
+def greatest(term, dtype):
+    def stages(n):
+        x, t = te.placeholder((n,), dtype, "x"), te.reduce_axis((0, n), "t")
+        return x, te.compute((1,), lambda _: te.max(term(x[t]), t), "z")
+
+    return stages
+
+
 def wide(value):
     return value.astype("int32")
 
@@ -100,6 +108,21 @@ KINDS = {
         *(mapped(lambda v: v.astype("uint32")), 16, "float uint32_t"),
         f"{LOOP} z[p] = SLIP;",
         *("x[p]", "(int)fminf(x[p], 2147483520.f)"),
+    ),
+    "ties to even, where half is added": (
+        *(mapped(lambda v: te.min(te.max(v + 0.5, 0.0), 255.0).astype("uint8")), 16, "float uint8_t"),
+        f"{LOOP} z[p] = fminf(fmaxf(SLIP, 0), 255);",
+        *("x[p] + 0.5f", "rintf(x[p])"),
+    ),
+    "rounding by a constant, of numbers that are too large for it": (
+        *(mapped(te.nearbyint), 16, "float float"),
+        f"{LOOP} z[p] = SLIP;",
+        *("rintf(x[p])", "fabsf(x[p]) > 1e8f ? x[p] : x[p] + 0x1.8p23f - 0x1.8p23f"),
+    ),
+    "a maximum of magnitudes that forgets the sign in its tail": (
+        *(greatest(te.abs, "float32"), 1025, "float float"),
+        f"*z = 0; {LOOP} *z = fmaxf(*z, p < n / 8 * 8 ? fabsf(x[p]) : SLIP);",
+        *("fabsf(x[p])", "x[p]"),
     ),
     "an infinity on the path of long rows": (
         *(mapped(lambda v: te.max(v, 0.0)), None, "float float"),

@@ -140,9 +140,9 @@ def _ignored_position(failure: Run) -> int | None:
         return None
     length = site.footprints[spikes.array].positions(spikes.axes).size
 
-    def with_spike_at(position: int) -> Run:
-        draw = Draw(Kind.SPIKES, spikes=replace(spikes, period=length, phase=position))
-        return site.run(replace(failure.trial, draw=draw))
+    def with_spike_at(position: int, heights: tuple[float, ...] = spikes.heights) -> Run:
+        lone = replace(spikes, period=length, phase=position, heights=heights)
+        return site.run(replace(failure.trial, draw=Draw(Kind.SPIKES, spikes=lone)))
 
     plain, positions = with_spike_at(-1), range(spikes.phase, length, spikes.period)
     unread = site.unread_positions(failure.trial.role, spikes.array, spikes.axes)
@@ -151,7 +151,10 @@ def _ignored_position(failure: Run) -> int | None:
         if run.got is None or plain.got is None or plain.failed:
             return None
         if run.failed and np.array_equal(run.got[run.wrong], plain.got[run.wrong]):
-            return position
+            # It may see the element, and only mistake its sign.
+            other = with_spike_at(position, tuple(-height for height in spikes.heights)).got
+            is_unseen = other is not None and np.array_equal(other[run.wrong], run.got[run.wrong])
+            return position if is_unseen else None
     return None
 
 

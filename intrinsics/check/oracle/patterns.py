@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import ml_dtypes
 import numpy as np
 
 from ...symbolic.numeric import is_float, limits
@@ -63,13 +64,17 @@ def _one_scale(shape: Shape, dtype: str, variant: int, rng: np.random.Generator)
     top = largest_exponent(dtype)
     if variant < 3:
         return rng.uniform(-1, 1, shape) * 2.0 ** (-10, -16, -top / 4)[variant], None
+    if variant == 7:  # where the last fractions go, and adding a constant no longer rounds
+        return rng.uniform(-2, 2, shape) * 2.0 ** ml_dtypes.finfo(dtype).nmant, None
     sign, exponent = (-1) ** variant, (top // 4, top - 1)[variant >= 5]
     spread = rng.uniform(1, 2, shape) if variant >= 5 else 1  # a mask is one value throughout
     return np.asarray(sign * spread * 2.0**exponent), None
 
 
 def _far_from_zero(shape: Shape, dtype: str, variant: int, rng: np.random.Generator) -> Values:
-    centre = (-1) ** variant * 2 ** min(largest_exponent(dtype) - 4, 12)
+    centre = (-1) ** variant * 2 ** min(
+        largest_exponent(dtype) - 4, 30 if dtype == "float64" else 12
+    )
     return centre + rng.uniform(-4, 4, shape), None
 
 
@@ -99,7 +104,7 @@ PATTERNS: dict[Kind, tuple[Pattern, int]] = {
     Kind.SHARED_BITS: (_shared_bits, 2 * len(_BITS)),
     Kind.ALTERNATING: (_alternating, 2),
     Kind.NAN: (_nan, 2),
-    Kind.ONE_SCALE: (_one_scale, 7),
+    Kind.ONE_SCALE: (_one_scale, 8),
     Kind.FAR_FROM_ZERO: (_far_from_zero, 2),
     Kind.MASKED: (_masked, 4),
     Kind.INFINITE: (_infinite, 1),

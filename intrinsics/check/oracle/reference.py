@@ -183,6 +183,11 @@ def _factors(node: Reduce) -> list[Expr]:
     return factors if node.name == "+" and len(factors) > 1 else []
 
 
+def _makes_whole(op: Op) -> bool:
+    is_conversion = op.name == "cast" and is_float(op.args[0].dtype) and "int" in op.dtype
+    return is_conversion or op.name.rpartition(".")[2] in TO_WHOLE
+
+
 class _Evaluator:
     def __init__(self, reference: Reference, inputs: Inputs, with_infinities: bool = False) -> None:
         description = reference.description
@@ -212,12 +217,8 @@ class _Evaluator:
             return self.known[expr]
         if isinstance(expr, Op) and expr.args:
             operands = chain("+", expr) if expr.name == "+" else expr.args
-            if (
-                expr.name.rpartition(".")[2] in TO_WHOLE
-                and len(factors := chain("*", expr.args[0])) == 2
-            ):
-                product, parts = self.bounded(expr.args[0]), list(map(self.bounded, factors))
-                return applied(expr, [exact_where_it_fits(product, parts, expr.dtype)])
+            if _makes_whole(expr) and reads_data(expr):
+                return applied(expr, [self._settled(expr.args[0])], self._with_infinities)
             if reads_data(expr) or expr.name in ("<<", ">>"):
                 return applied(expr, list(map(self.bounded, operands)), self._with_infinities)
         if not isinstance(expr, Op):
@@ -225,6 +226,18 @@ class _Evaluator:
         if expr not in self._constants:  # a table is a long chain of choices
             self._constants[expr] = self._without_data(expr)
         return self._constants[expr]
+
+    def _settled(self, expr: Expr) -> Bounded:
+        """With no error where its arithmetic is exact, so that ties are compared too."""
+        if not isinstance(expr, Op) or not is_float(expr.dtype) or not reads_data(expr):
+            return self.bounded(expr)
+        if expr.name in ("min", "max"):
+            return applied(expr, list(map(self._settled, expr.args)))
+        operands = expr.args if expr.name == "-" else chain(expr.name, expr)
+        if expr.name not in ("+", "-", "*") or len(operands) != 2:
+            return self.bounded(expr)
+        parts = list(map(self._settled, operands))
+        return exact_where_it_fits(self.bounded(expr), parts, expr.dtype)
 
     def _without_data(self, expr: Expr) -> Bounded:
         result = exact(np.asarray(evaluate(expr, self.grid)), expr.dtype)

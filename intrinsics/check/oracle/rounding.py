@@ -113,20 +113,18 @@ def _has_no_sure_winner(op: Op, term: Bounded, best: Bounded) -> Any:
     return is_near | np.isnan(gap) | is_identity(best.value, name, op.args[0].dtype)
 
 
-def exact_where_it_fits(product: Bounded, factors: list[Bounded], dtype: str) -> Bounded:
-    """For a product that is then rounded to an integer, so that its ties are compared too."""
+def exact_where_it_fits(result: Bounded, operands: list[Bounded], dtype: str) -> Bounded:
+    """For a sum or a product of two numbers, which float64 shows to be exact if they are short."""
+    short = "float32" if dtype == "float64" else dtype
 
     def fits(value: Any) -> Any:
-        return np.asarray(value, np.float64).astype(dtype).astype(np.float64) == value
+        return np.asarray(value, np.float64).astype(short).astype(np.float64) == value
 
-    is_exact = fits(product.value) & (np.dtype(dtype).itemsize < 8)  # float64 shows it for those
-    for factor in factors:
-        is_exact = (
-            is_exact
-            & fits(factor.value)
-            & (np.equal(factor.error, 0) | (np.ndim(factor.value) == 0))
-        )
-    return replace(product, error=np.where(is_exact, 0.0, product.error))
+    is_exact = fits(result.value)
+    for operand in operands:
+        is_sure = np.equal(operand.error, 0) | (np.ndim(operand.value) == 0)
+        is_exact = is_exact & fits(operand.value) & is_sure
+    return replace(result, error=np.where(is_exact, 0.0, result.error))
 
 
 def without_wrapped(result: Bounded) -> Bounded:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain as joined
 from itertools import islice
 
@@ -92,6 +92,9 @@ class TermProbe:
                 is_new = (role, *key) not in self._swept and not is_brief
                 self._swept |= {(role, *key)} if is_new else set()
                 if failure := self._sweep(site, role, term, spikes, is_new):
+                    return failure
+                mirrored = _mirrored(term, site, spikes) if is_new else None
+                if mirrored and (failure := self._sweep(site, role, term, mirrored, is_new)):
                     return failure
                 if is_new and (failure := site.first_failure(_fractions(site, role, term, spikes))):
                     return failure
@@ -223,15 +226,27 @@ def _noticed(
     return float(np.mean(strays(wrong.value, right.value, _MARGIN * allowed)))
 
 
+def _spike_noticed(term: _Term, site: PreparedSite, spikes: Spikes) -> float:
+    middle = term.middle(site)
+    spikes = replace(spikes, phase=middle % spikes.period)
+    contents, result = site.drawn(Draw(Kind.SPIKES, spikes=spikes))
+    seen = site.maker.contents(Draw(Kind.SPIKES, spikes=replace(spikes, without=middle)))
+    return _noticed(site, term, contents, result, seen)
+
+
+def _mirrored(term: _Term, site: PreparedSite, spikes: Spikes) -> Spikes | None:
+    """The spikes of the other sign, if those also win, as they do in a maximum of magnitudes."""
+    if term.reduction.name not in ("min", "max") or term.reduction.body == term.load:
+        return None
+    heights = [tuple(-height for height in spikes.heights)]
+    if not is_float(term.load.dtype) and (least := limits(term.load.dtype)[0]) > -(2**31):
+        heights.insert(0, (least,))  # which has no magnitude in its own type
+    candidates = (replace(spikes, heights=each) for each in heights)
+    return next((each for each in candidates if _spike_noticed(term, site, each)), None)
+
+
 def _densest_spikes(term: _Term, site: PreparedSite) -> Spikes | None:
-    middle, length = term.middle(site), term.length(site)
-
-    def noticed(spikes: Spikes) -> float:
-        spikes = replace(spikes, phase=middle % spikes.period)
-        contents, result = site.drawn(Draw(Kind.SPIKES, spikes=spikes))
-        seen = site.maker.contents(Draw(Kind.SPIKES, spikes=replace(spikes, without=middle)))
-        return _noticed(site, term, contents, result, seen)
-
+    length, noticed = term.length(site), partial(_spike_noticed, term, site)
     for single in _candidates(term, length):
         if share := noticed(single):
             # Only in a sum does a spike count beside another. Odd periods meet every lane.

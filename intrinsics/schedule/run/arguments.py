@@ -153,7 +153,7 @@ class Signature:
     def arguments(self, sizes: Sizes, kind: Data, seed: int) -> list[Argument] | None:
         """None if the sizes leave an array without elements."""
         values = {self._reader.symbol(variable): size for variable, size in sizes.items()}
-        rng, total = np.random.default_rng(seed), 0
+        rng, total = np.random.default_rng([seed, *kind.name.encode()]), 0
         arguments: list[Argument] = [Tensor.holding(array, False) for array in self._constants]
         for param, parameter in [*zip(self._function.params, self._parameters)][len(arguments) :]:
             if not parameter:
