@@ -124,6 +124,11 @@ KINDS = {
         f"*z = 0; {LOOP} *z = fmaxf(*z, p < n / 8 * 8 ? fabsf(x[p]) : SLIP);",
         *("fabsf(x[p])", "x[p]"),
     ),
+    "a limit on a scaled integer that lets one value through": (
+        *(mapped(lambda v: te.max(v >> 9, -128), "int32"), 16, "int int"),
+        f"{LOOP} z[p] = x[p] >> 9 < SLIP ? -128 : x[p] >> 9;",
+        *("-128", "-129"),
+    ),
     "an infinity on the path of long rows": (
         *(mapped(lambda v: te.max(v, 0.0)), None, "float float"),
         f"if (n >= 4096) {LOOP} z[p] = SLIP; else {LOOP} z[p] = fmaxf(x[p], 0);",

@@ -1,7 +1,8 @@
 """Data that bring a sum to its greatest, or to a threshold, a limit or a step that follows it.
 
 Independent elements give a long sum a narrow range of values, and seldom any one of them. The
-steering need not be exact: the reference is evaluated on whatever data come of it.
+steering need not be exact: the reference is evaluated on whatever data come of it. With no sum, a
+wide integer is steered in its place, as it is often one that was made earlier.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -19,6 +20,7 @@ from ...symbolic.poly import Sym
 from .data import is_polynomial
 
 Bounds = Callable[[Array], tuple[Any, Any]]
+Total = Reduce | Load
 Setting = dict[Load, np.ndarray]  # for each load, one value, or one for each term of the sum
 _COMPARISONS, _LIMITS = ("<", "<=", "==", "!="), ("min", "max")
 _TO_WHOLE = ("round", "nearbyint", "floor", "ceil", "trunc")
@@ -31,7 +33,7 @@ _FINEST, _LARGEST = 2.0**-12, 2.0**40  # of a sum, which is worked out in float6
 
 @dataclass(frozen=True)
 class Steered:
-    total: Reduce
+    total: Total
     setting: Setting
 
 
@@ -40,17 +42,21 @@ def steered_sums(
 ) -> list[Steered]:
     """All outputs get the same terms, so that each path through the code meets each sum."""
     outputs = np.prod([values[axis.sym] for axis in description.axes])
-    tests: dict[Reduce, list[Op]] = {}
+    tests: dict[Total, list[Op]] = {}
     for op, total in _tests(description.value):
         if not (op.name in _LIMITS and is_float(total.dtype) and outputs >= _FEW_OUTPUTS):
             tests.setdefault(total, []).append(op)
     last = {**values, **{axis.sym: values[axis.sym] - 1 for axis in description.axes}}
     rng, found = np.random.default_rng(seed), []
     for total, ops in islice(tests.items(), _MOST_SUMS):
-        if not 0 < np.prod([values[axis.sym] for axis in total.axes]) <= _MOST_TERMS:
+        if not 0 < np.prod([values[axis.sym] for axis in reduce_axes(total)]) <= _MOST_TERMS:
             continue
         with np.errstate(all="ignore"):
-            terms = _Terms(total, last, bounds, rng)
+            terms = (
+                _Element(total, bounds)
+                if isinstance(total, Load)
+                else _Terms(total, last, bounds, rng)
+            )
             beside = _beside(ops, total, bounds, terms.most)
             edges = (_edges(op, total, beside, last, terms) for op in ops[:_MOST_TESTS])
             wanted = np.unique(np.concatenate(list(chain(*edges))))
@@ -85,21 +91,26 @@ def loudest(
     return found
 
 
-def term_positions(total: Reduce, values: Mapping[Sym, Any]) -> dict[Sym, np.ndarray]:
+def term_positions(total: Total, values: Mapping[Sym, Any]) -> dict[Sym, np.ndarray]:
+    if isinstance(total, Load):
+        return {}
     lengths = [values[axis.sym] for axis in total.axes]
     return dict(
         zip((axis.sym for axis in total.axes), np.indices(lengths).reshape(len(lengths), -1))
     )
 
 
-def _tests(formula: Expr) -> Iterator[tuple[Op, Reduce]]:
-    """The operations that are not smooth, and depend on one plain sum."""
+def _tests(formula: Expr) -> Iterator[tuple[Op, Total]]:
+    """The operations that are not smooth, and depend on one plain sum or on a wide integer."""
     inside = {id(n) for r in walk(formula) if isinstance(r, Reduce) for n in walk(r.body)}
     ops = (n for n in walk(formula) if isinstance(n, Op) and id(n) not in inside)
     for op in dict.fromkeys(op for op in ops if op.name in (*_COMPARISONS, *_LIMITS) or _steps(op)):
         total, *others = {n: None for n in walk(op) if isinstance(n, Reduce)} or [None]
         if total and not others and total.name == "+" and loads(total):
             yield op, total
+        elif total is None:
+            wide = (x for x in loads(op) if x.dtype in ("int32", "uint32", "int64", "uint64"))
+            yield from ((op, load) for load in islice(wide, 1))
 
 
 def _steps(op: Op) -> bool:
@@ -121,12 +132,24 @@ def _stored(numbers: Any, dtype: str) -> np.ndarray:
     return np.asarray(numbers).astype(dtype).astype("float64" if is_float(dtype) else dtype)
 
 
-def _beside(ops: list[Op], total: Reduce, bounds: Bounds, most: float) -> Setting:
+def _beside(ops: list[Op], total: Total, bounds: Bounds, most: float) -> Setting:
     """A bias or a scale. A real is a power of 2, which makes ties and keeps most sums in range."""
     small = 2.0 ** -np.clip(np.ceil(np.log2(most + 1)) - 9, 1, 12)
     others = {load for op in ops for load in loads(op)} - set(loads(total))
     wanted = {load: small if is_float(load.dtype) else 3 for load in others}
     return {x: _stored(np.clip(n, *bounds(x.array)), x.dtype) for x, n in wanted.items()}
+
+
+class _Element:
+    """As a sum of one term."""
+
+    def __init__(self, load: Load, bounds: Bounds) -> None:
+        self._load = load
+        self.low, self.high = np.clip(np.array(bounds(load.array), float), -_LARGEST, _LARGEST)
+        self.most = max(-self.low, self.high)
+
+    def summing_to(self, targets: np.ndarray) -> list[Setting]:
+        return [{self._load: _stored(target, self._load.dtype)} for target in targets]
 
 
 class _Terms:
@@ -175,7 +198,7 @@ class _Terms:
 
 
 def _edges(
-    op: Op, total: Reduce, beside: Setting, values: Mapping[Sym, Any], terms: _Terms
+    op: Op, total: Total, beside: Setting, values: Mapping[Sym, Any], terms: _Terms | _Element
 ) -> Iterator[np.ndarray]:
     """The sums on both sides of some of the places at which `op` changes its course."""
 
