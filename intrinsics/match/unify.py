@@ -27,6 +27,7 @@ from ..symbolic.nest import Block
 from ..symbolic.numeric import CONVERSIONS, identity, is_float, limits
 from ..symbolic.poly import Poly, Sym, poly
 from ..symbolic.text import formula
+from ..symbolic.values import without_idle_limit
 from .stages import expand
 
 _SMALL_FORMULA = 12  # nodes; anything larger that reads no tensor is compared as a table
@@ -213,6 +214,7 @@ def _neutral(op: Op) -> Expr:
 
 def _canonical(expr: Expr) -> Expr:
     """The form in which TVM's simplifier may leave the loops, though not the description."""
+    expr = without_idle_limit(expr)
     if not isinstance(expr, Op) or len(expr.args) != 2:
         return expr
     first, second = expr.args

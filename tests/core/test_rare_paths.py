@@ -129,6 +129,16 @@ KINDS = {
         f"{LOOP} z[p] = x[p] >> 9 < SLIP ? -128 : x[p] >> 9;",
         *("-128", "-129"),
     ),
+    "a saturating sum with a limit that never applies": (
+        *(mapped(lambda v: te.min(te.max(wide(v) + 9, 0), 255).astype("uint8"), "uint8"), 16, "uint8_t uint8_t"),
+        f"{LOOP} z[p] = x[p] > SLIP ? 255 : x[p] + 9;",
+        *("246", "247"),
+    ),
+    "a conversion after large limits": (
+        *(mapped(lambda v: wide(te.min(te.max(v, -2e9), 2e9))), 16, "float int"),
+        f"{LOOP} z[p] = SLIP(fminf(fmaxf(x[p], -2e9f), 2e9f));",
+        *("truncf", "floorf"),
+    ),
     "an infinity on the path of long rows": (
         *(mapped(lambda v: te.max(v, 0.0)), None, "float float"),
         f"if (n >= 4096) {LOOP} z[p] = SLIP; else {LOOP} z[p] = fmaxf(x[p], 0);",

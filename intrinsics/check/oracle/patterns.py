@@ -90,9 +90,12 @@ def _infinite(shape: Shape, dtype: str, variant: int, rng: np.random.Generator) 
 
 
 def _minus_zero(shape: Shape, dtype: str, variant: int, rng: np.random.Generator) -> Values:
-    """Among values of both signs; and among positive ones, where no test finds a negative."""
-    is_zero = rng.random(shape) < 0.4
-    return np.where(is_zero, -0.0, rng.uniform(0.25, 2, shape)), None if variant else is_zero
+    """Among values of both signs; and among others, where no test finds a negative."""
+    is_zero, others = (
+        rng.random(shape) < 0.4,
+        rng.uniform(0.25, 2, shape) * (rng.random(shape) < 0.5),
+    )
+    return np.where(is_zero, -0.0, others), None if variant else is_zero
 
 
 # Each with the number of its variants.

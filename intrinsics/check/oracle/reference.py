@@ -18,6 +18,7 @@ from ...symbolic.expr import (
     Index,
     Load,
     Op,
+    Real,
     Reduce,
     chain,
     reads_data,
@@ -245,6 +246,9 @@ class _Evaluator:
             return result
         if result.is_whole and np.all(np.abs(result.value) * epsilon(expr.dtype) <= 1):
             return result
+        if isinstance(expr, Real) and result.is_whole:  # such as a limit, which is not rounded
+            stored = np.asarray(result.value).astype(expr.dtype).astype(np.float64)
+            return Bounded(result.value, np.nan_to_num(np.abs(stored - result.value)))
         error = np.nan_to_num(epsilon(expr.dtype) * np.abs(result.value), posinf=0)
         return Bounded(result.value, error)
 

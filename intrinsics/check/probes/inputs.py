@@ -136,7 +136,12 @@ def _draws(site: PreparedSite, kinds: Sequence[Kind]) -> Iterator[Draw]:
     for kind in kinds:
         suited = [array for array in site.description.inputs if suits(kind, array.dtype)]
         subjects: list[Array | None] = [*suited[:_MOST_INPUTS]]
-        if len(suited) > 1 and kind in (Kind.CONSTANT, Kind.FAR_FROM_ZERO, Kind.LEVEL):
+        if len(suited) > 1 and kind in (
+            Kind.CONSTANT,
+            Kind.FAR_FROM_ZERO,
+            Kind.LEVEL,
+            Kind.MINUS_ZERO,
+        ):
             subjects.append(None)
         elif suited and kind in (
             Kind.SHARED_BITS,
