@@ -18,6 +18,7 @@ from .block.frame import Frame
 
 _PROBE = "intrinsics.probe"
 _UNBOUNDED = 2**31 - 1  # TVM's bound for a 32-bit size that it cannot work out
+_WIDEN = 'add its cache before `tensorize`, or pass `index_dtype_override="int64"`'
 # TVM keeps a smaller temporary on the stack, where it asks for less alignment.
 STACK_LIMIT, _STACK_ALIGNMENT = 1024, 16
 
@@ -69,7 +70,12 @@ def lowered_layouts(probed: Any, tiles: Sequence[tuple[Workload, Handles]]) -> d
             repeated.update(buffer for block in blocks for buffer in block.alloc_buffers)
 
     visitors = [(nodes.For, on_loop), (nodes.Evaluate, on_evaluate)]
-    nodes.walk(passes.laid_out(probed).body, visitors, order="pre")
+    try:
+        nodes.walk(passes.laid_out(probed).body, visitors, order="pre")
+    except ValueError as error:
+        if "exceeds range of int32" not in str(error):
+            raise
+        raise Unsupported("a size past 32 bits, for want of a bound", _WIDEN) from None
     return {key: _read_probe(args, loops, repeated, *tiles[key]) for key, args in probes.items()}
 
 
@@ -99,8 +105,7 @@ def _read_probe(
         declared, real = nest.buffers[view.array], load.source
         shape = tuple(map(reader.index, real.shape))
         if declared.is_temporary and any(size.constant == _UNBOUNDED for size in shape):
-            fix = 'add its cache before `tensorize`, or pass `index_dtype_override="int64"`'
-            raise Unsupported(f"an axis of {_UNBOUNDED} elements, for want of a bound", fix)
+            raise Unsupported(f"an axis of {_UNBOUNDED} elements, for want of a bound", _WIDEN)
         strides = tuple(map(reader.index, real.strides)) or dense_strides(shape)
         origin = simplify(declared.offset + without_remainders(dot(start, strides)), ranges)
         alignment = ARGUMENT_ALIGNMENT

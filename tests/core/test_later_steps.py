@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,18 @@ def test_a_second_cache_that_tvm_cannot_bound_is_refused():
     work.sch.cache_write("z", 0, "global")
     with pytest.raises(ValidationError, match="add its cache before `tensorize`"):
         build(work.sch)
+
+
+def test_a_failed_assertion_in_a_parallel_loop_is_never_silent(capfd):
+    work = map_job()
+    cache = work.sch.cache_read("z", 0, "global")
+    work.sch.compute_at(cache, work.outer[0])
+    work.tensorize(map_kernel(), check="static")
+    work.sch.storage_align(cache, 0, 0, 4, 0)
+    work.sch.parallel(work.outer[0])
+    with suppress(RuntimeError):  # TVM's pool may drop it
+        stock(work)
+    assert "error: the schedule changed a layout" in capfd.readouterr().err
 
 
 def test_a_copy_of_a_ragged_tile_s_loops_is_refused():

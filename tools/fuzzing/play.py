@@ -78,6 +78,9 @@ class Player:
         chooser = Chooser(self._sch, self._rng, is_tensorized=False)
         if not (loops := chooser.inner or chooser.outer):
             self._take(log.before, step("add_unit_loop", chooser.main))
+        if not loops and not self._sch.get_loops(chooser.main):
+            log.refusal = "tensorize: there is no loop"
+            return
         loop = (loops or [Loop(chooser.main, 0)])[0].find(self._sch)
         self._doing("tensorize")
         try:

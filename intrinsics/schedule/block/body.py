@@ -106,9 +106,8 @@ class Body:
         # These fold away, unless a later step changes a layout.
         if pins := [*map(frame.writer.value, self._claim.pins), *frame.strides_hold()]:
             message = f"the schedule changed a layout that `{name}` depends on"
-            yield assertion(
-                nodes.all_of(*pins), f"{message}; intrinsics.build mends it, or says why not"
-            )
+            message += "; intrinsics.build mends it, or says why not"
+            yield assertion(nodes.all_of(*pins), message, self._for_llvm)
         yield from self._alignment_tests(range(len(frame.matched)))
 
     def _alignment_tests(self, views: Collection[int]) -> Iterator[nodes.Stmt]:
@@ -118,7 +117,8 @@ class Body:
             offset = frame.writer.index(-back, nodes.dtype_of(matched.elem_offset))
             message = f"the kernel `{name}` needs `{array.name}` aligned to {alignment} bytes"
             if number in views:
-                yield assertion(is_aligned(pointer_into(matched, "r", offset), alignment), message)
+                holds = is_aligned(pointer_into(matched, "r", offset), alignment)
+                yield assertion(holds, message, is_written=True)
 
     def _alignments(self) -> dict[int, tuple[int, Poly]]:
         """By view: a multiple of bytes, and how many elements before the view there is one."""

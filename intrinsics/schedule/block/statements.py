@@ -62,6 +62,12 @@ def allocate_flat(frame: Frame, array: Array, size: Poly) -> None:
         frame.allocate(array, [apply("max", size, least)])
 
 
-def assertion(holds: nodes.Expr, message: str) -> nodes.Stmt:
+def assertion(holds: nodes.Expr, message: str, is_written: bool) -> nodes.Stmt:
+    """TVM may drop the error of a parallel loop, so the message can go to stderr too."""
+    if is_written:
+        line = f"error: {message}\n"
+        length = nodes.const(len(line.encode()), "int64")
+        written = nodes.call_extern("int64", "write", 2, line, length)
+        holds = nodes.if_then_else(holds, True, written < -1)
     # The Python signature names the first two arguments the other way round.
     return nodes.AssertStmt(holds, nodes.StringImm("RuntimeError"), [nodes.StringImm(message)])
