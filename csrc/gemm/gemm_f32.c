@@ -12,8 +12,6 @@
 enum {
   STEPS = LANES > 4 ? 4 : 1, /* in one turn of the inner loop; unrolled, NEON's tile spills */
   LINE = 16,                 /* floats in a cache line */
-  CROWDED = 1024,            /* floats; rows a multiple of this apart share one of L1's sets */
-  WAYS = 8,                  /* of that cache */
   SMALL_B = 8192,            /* floats; so small a b is taken to be the whole matrix */
 };
 
@@ -41,25 +39,32 @@ INLINE void multiply_add(int rows, int vectors, vf sums[][VECTORS], const float 
   }
 }
 
-INLINE void add_tile(int rows, int vectors, vf sums[][VECTORS], const float *from,
+/* With mask registers, a tile whose last vector is ragged costs no more to finish than another. */
+INLINE int is_masked(int vectors, int v) { return LANES == 16 && v == vectors - 1; }
+
+INLINE void add_tile(int rows, int vectors, int64_t width, vf sums[][VECTORS], const float *from,
                      int64_t row_stride) {
-  EACH_ROW(y) EACH_VECTOR(v) sums[y][v] += vf_load(from + y * row_stride + v * LANES);
+  EACH_ROW(y) EACH_VECTOR(v) {
+    const float *at = from + y * row_stride + v * LANES;
+    sums[y][v] += is_masked(vectors, v) ? vf_load_partial(at, width - v * LANES) : vf_load(at);
+  }
 }
 
 INLINE void finish_in_registers(int rows, int vectors, vf sums[][VECTORS], const Slice *s,
                                 int64_t i, int64_t j) {
   const Epilogue *e = &s->epilogue;
-  const int64_t c_row_stride = s->c_row_stride;
+  const int64_t c_row_stride = s->c_row_stride, width = min_i64(s->n - j, TILE_COLUMNS);
   float *c = s->c + i * c_row_stride + j;
-  if (s->continues) add_tile(rows, vectors, sums, c, c_row_stride);
+  if (s->continues) add_tile(rows, vectors, width, sums, c, c_row_stride);
   if (e->bias && e->bias_column_stride) {
-    add_tile(rows, vectors, sums, e->bias + i * e->bias_row_stride + j, e->bias_row_stride);
+    const float *bias = e->bias + i * e->bias_row_stride + j;
+    add_tile(rows, vectors, width, sums, bias, e->bias_row_stride);
   } else if (e->bias) {
     EACH_ROW(y) EACH_VECTOR(v) sums[y][v] += e->bias[(i + y) * e->bias_row_stride];
   }
   if (e->residual) {
     const float *residual = e->residual + i * e->residual_row_stride + j;
-    add_tile(rows, vectors, sums, residual, e->residual_row_stride);
+    add_tile(rows, vectors, width, sums, residual, e->residual_row_stride);
   }
   if (e->low > -__builtin_inff()) {
     EACH_ROW(y) EACH_VECTOR(v) sums[y][v] = vf_max(sums[y][v], vf_splat(e->low));
@@ -67,7 +72,11 @@ INLINE void finish_in_registers(int rows, int vectors, vf sums[][VECTORS], const
   if (e->high < __builtin_inff()) {
     EACH_ROW(y) EACH_VECTOR(v) sums[y][v] = vf_min(sums[y][v], vf_splat(e->high));
   }
-  EACH_ROW(y) EACH_VECTOR(v) vf_store(c + y * c_row_stride + v * LANES, sums[y][v]);
+  EACH_ROW(y) EACH_VECTOR(v) {
+    float *to = c + y * c_row_stride + v * LANES;
+    if (is_masked(vectors, v)) vf_store_partial(to, sums[y][v], width - v * LANES);
+    else vf_store(to, sums[y][v]);
+  }
 }
 
 static __attribute__((noinline)) void finish_in_memory(int rows, float sums[][TILE_COLUMNS],
@@ -104,7 +113,8 @@ INLINE void tile(int rows, int vectors, const Slice *s, int64_t i, int64_t j, in
   }
   ROLLED for (; r < depth; r++) multiply_add(rows, vectors, sums, s->a, b, r);
 
-  if (width == vectors * LANES && has_simple_bias(&s->epilogue)) {
+  const int64_t spare = is_masked(vectors, vectors - 1) ? LANES - 1 : 0;
+  if (width + spare >= vectors * LANES && has_simple_bias(&s->epilogue)) {
     finish_in_registers(rows, vectors, sums, s, i, j);
   } else {
     float spilled[TILE_ROWS][TILE_COLUMNS];
@@ -128,18 +138,6 @@ static __attribute__((noinline)) void any_strip(int rows, const Slice *s, int64_
   WITH_HEIGHT(rows, strip, s, i, ahead);
 }
 
-/* More rows than L1 has ways would push each other out at every step, so these are copied apart.
- * On Zen 4 that makes 128 x 768 x 3072 1.35 times as fast. */
-static KERNEL void spread_rows(int rows, Slice *s, float copy[][DEPTH + 2 * LINE]) {
-  const int64_t depth = s->depth;
-  ROLLED for (int y = 0; y < rows; y++) {
-    const float *row = s->a[y];
-    ROLLED for (int64_t r = 0; r < depth; r += LANES)
-      vf_store(&copy[y][r], vf_load_upto(row + r, depth - r));
-    s->a[y] = copy[y];
-  }
-}
-
 /* `more_follows` is a hint that the next call will read the panels that lie after these. */
 KERNEL void gemm_f32(const float *a, const float *b, const float *bias, const float *residual,
                      float *c, int64_t m, int64_t n, int64_t k, int64_t a_row_stride,
@@ -150,7 +148,6 @@ KERNEL void gemm_f32(const float *a, const float *b, const float *bias, const fl
                           residual, residual_row_stride, low, high};
   const Epilogue partial = {.low = -__builtin_inff(), .high = __builtin_inff()};
   const int64_t panels = (n + TILE_COLUMNS - 1) / TILE_COLUMNS;
-  _Alignas(64) float copy[TILE_ROWS][DEPTH + 2 * LINE];
   int64_t slices = max_i64((k + DEPTH - 1) / DEPTH, 1);
   for (int64_t r = 0; slices > 0; slices--) {
     const int64_t depth = slices == 1 ? k - r : (k - r) / slices / STEPS * STEPS;
@@ -163,7 +160,6 @@ KERNEL void gemm_f32(const float *a, const float *b, const float *bias, const fl
     for (int64_t i = 0; i < m; fetched += share) {
       const int rows = strip_height(m - i);
       ROLLED for (int y = 0; y < rows; y++) slice.a[y] = a + (i + y) * a_row_stride + r;
-      if (TILE_ROWS > WAYS && a_row_stride % CROWDED == 0) spread_rows(rows, &slice, copy);
       any_strip(rows, &slice, i, fetched < size ? next + fetched : 0);
       i += rows;
     }

@@ -17,7 +17,7 @@
 
 enum { GROUP = 4 / sizeof(b_item), PANEL_ROW = TILE_COLUMNS * GROUP, vectors = VECTORS };
 
-typedef uint32_t word __attribute__((may_alias));
+typedef uint32_t word __attribute__((aligned(1), may_alias));
 
 typedef struct {
   const word *a[TILE_ROWS]; /* the rows of one strip, converted */
@@ -101,12 +101,15 @@ KERNEL void qgemm(const a_value *a, const b_item *b, const int32_t *offsets, c_v
   const int64_t depth = (k + GROUP - 1) / GROUP;
   word *converted = work + (n + TILE_COLUMNS - 1) / TILE_COLUMNS * TILE_COLUMNS;
   Product product = {{0}, b, work, c, n, depth, b_panel_stride, c_row_stride, *finish};
+  /* Rows are read in place, unless at a stride that crowds a set of L1. */
+  const int is_ready = GROUP == 4 && A_SHIFT == 0 && k % GROUP == 0 && a_row_stride % 4096 != 0;
   fill_starts(&product, offsets, work);
   for (int64_t i = 0; i < m;) {
     const int rows = strip_height(m - i);
     ROLLED for (int y = 0; y < rows; y++) {
-      product.a[y] = converted + y * depth;
-      convert_row(a + (i + y) * a_row_stride, (a_item *)(converted + y * depth), k);
+      const a_value *row = a + (i + y) * a_row_stride;
+      product.a[y] = is_ready ? (const word *)row : converted + y * depth;
+      if (!is_ready) convert_row(row, (a_item *)(converted + y * depth), k);
     }
     any_strip(rows, &product, i);
     i += rows;

@@ -57,7 +57,8 @@ TILES = (
     # The shortest vector that RVV allows, so that one build is right at every length.
     Tiles("rvv", ("v",), lanes=4, registers=32, rows=6, columns=16, pixels=6),
     Tiles("avx2", ("avx2", "fma"), lanes=8, registers=16, rows=6, columns=16, pixels=6),
-    Tiles("avx512", ("avx512f",), lanes=16, registers=32, rows=12, columns=32, pixels=8),
+    # Twelve rows would fit, but crowd one set of L1 at a stride of 4 KiB: 12% slower on Zen 5.
+    Tiles("avx512", ("avx512f",), lanes=16, registers=32, rows=8, columns=32, pixels=8),
 )
 
 
