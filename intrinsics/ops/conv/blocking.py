@@ -20,6 +20,7 @@ _L2_RATE, _L3_RATE, _MEMORY_RATE = 32, 16, 4  # bytes a cycle
 _CALL, _FORK = 300, 3000  # cycles to enter a kernel, and to wake the other threads
 _COPY, _TRANSPOSE = 1.5, 3  # cycles to gather one vector
 _RUN = 16  # cycles to start on another plane of an NCHW image, in the middle of a cache line
+_TRANSPOSED_RUN = 48  # likewise, where a vector of planes is read or written at once
 _TILE_ENDS = 4  # loading and storing a register tile costs as much as this many of its steps
 _TRANSFORM = 4  # cycles for one vector of one Winograd point, in either direction
 _THREADS = (1, 2, 4, 8, 16)
@@ -72,7 +73,7 @@ def direct_blocking(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Blocking:
         stream = _streaming(panels * depth, filters * depth, caches)
         planes = channels * (spec.input_layout == "NCHW")
         planes += block.filters * (spec.output_layout == "NCHW")
-        moves = window(block) * gather / tiles.lanes + planes * _RUN
+        moves = window(block) * gather / tiles.lanes + planes * _TRANSPOSED_RUN
         return _overlapped(compute, stream) + moves + _CALL
 
     step = tiles.columns if spec.groups == 1 else whole.filters
