@@ -25,6 +25,7 @@ SHIPPED = [v for vs in registry.registered().values() for v in vs if registry.is
 NAMES = sorted({variant.name for variant in SHIPPED})
 FOR_HOST = [registry.choose(name, resolve_target(), caller()) for name in NAMES]
 OTHERS = [variant for variant in SHIPPED if variant not in FOR_HOST]
+AVX2 = "avx2", "fma"
 # RISC-V's vectors are so slow under qemu that a convolution takes minutes.
 SLOW = [variant for variant in OTHERS if variant.features == ("v",)]
 
@@ -34,6 +35,11 @@ def one_for_each(fields, variants):
         return variants
     # Names are sorted, so the last of a family has most options, such as a bias and an activation.
     return list({attrgetter(*fields.split())(variant): variant for variant in variants}.values())
+
+
+ONE_OF_EACH_OTHER = one_for_each(
+    "features", sorted(OTHERS, key=lambda v: v in SLOW and v.name == "tanh_f32")
+)
 
 
 def label(variant):
@@ -71,7 +77,23 @@ def test_variant_for_this_cpu(variant):
     assert_ran_cleanly(assert_correct(variant))
 
 
-@pytest.mark.parametrize("variant", one_for_each("sources features", SHIPPED), ids=label)
+def slow_unless_for(*common):
+    def marked(variant):
+        is_slow = variant.features not in common
+        return pytest.param(variant, marks=[pytest.mark.thorough] * is_slow, id=label(variant))
+
+    return marked
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        *map(
+            slow_unless_for(AVX2, ("avx512f",), ("neon",), ("dotprod",), ("avx512vnni",)),
+            one_for_each("sources features", SHIPPED),
+        )
+    ],
+)
 def test_variant_compiles(variant):
     kernel = compile_kernel(variant, cpu_for(variant)).kernel
     faults, _ = linkage.check_roles(kernel, kernel.contract.roles)
@@ -90,8 +112,7 @@ def test_gcc_has_no_warning_for_what_a_model_may_export():
 
 @pytest.mark.parametrize(
     "variant",
-    one_for_each("features", sorted(OTHERS, key=lambda v: v in SLOW and v.name == "tanh_f32")),
-    ids=label,
+    [*map(slow_unless_for((), AVX2, ("avx512f",), ("neon",), ("v",)), ONE_OF_EACH_OTHER)],
 )
 def test_variant_for_another_cpu_runs(variant):
     cpu = cpu_for(variant)

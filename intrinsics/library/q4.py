@@ -3,6 +3,7 @@
 They take the suffixes of the float32 products, but for `_packed`; a bias is a dense vector.
 """
 
+from collections.abc import Sequence
 from functools import cache
 from itertools import product
 from typing import Any
@@ -16,6 +17,7 @@ from .four_bits import LONGEST_BLOCK, FourBits
 from .products import DEPTH, ceil_div, kernel_name, with_absent
 from .tiles import NIBBLE_TILES, TILES, IntegerTiles, Tiles
 
+_LARGEST = 1e30  # a block's sum of such numbers is still finite
 _FOLDER = CSRC / "q4"
 
 
@@ -39,7 +41,9 @@ def _declare(
     calls: Any,
     sources: list[Any],
     *flags: str,
+    unscaled: Sequence[te.Tensor] = (),
 ) -> None:
+    """The inputs in `unscaled` meet a block's weights before its scale does."""
     decl_tensor_intrin(
         _finished(sums, addends, ending),
         calls,
@@ -48,7 +52,7 @@ def _declare(
         cflags=(*tiles.cflags, *flags, *ending.cflags),
         features=tiles.features,
         requires=[weights.block % 8 == 0, weights.block <= LONGEST_BLOCK],
-        domain={weights.zeros: (0, 15)},
+        domain={weights.zeros: (0, 15), **dict.fromkeys(unscaled, (-_LARGEST, _LARGEST))},
         tolerance=ending.tolerance,
     )
 
@@ -61,7 +65,8 @@ def _declare_gemv(tiles: Tiles, addends: int, ending: Ending) -> None:
     def calls(ins: Any, outs: Any) -> Any:
         return call("gemv_f32q4", *with_absent(ins, 6), *outs, *sizes, *ending.limits)
 
-    _declare("gemv_f32q4", tiles, sums, weights, addends, ending, calls, [_FOLDER / "gemv_f32q4.c"])
+    sources = [_FOLDER / "gemv_f32q4.c"]
+    _declare("gemv_f32q4", tiles, sums, weights, addends, ending, calls, sources, unscaled=[a])
 
 
 def _declare_gemm(tiles: Tiles, addends: int, ending: Ending) -> None:
@@ -101,7 +106,18 @@ def _declare_integer_gemm(tiles: IntegerTiles, addends: int, ending: Ending) -> 
         return call("gemm_s8q4", *operands, *sizes, *strides, *ending.limits)
 
     source, flag = _FOLDER / "gemm_s8q4.c", f"-DINSTRUCTION={tiles.instruction.upper()}"
-    _declare("gemm_s8q4", tiles, sums, weights, addends, ending, calls, [source], flag)
+    _declare(
+        "gemm_s8q4",
+        tiles,
+        sums,
+        weights,
+        addends,
+        ending,
+        calls,
+        [source],
+        flag,
+        unscaled=[a_scales],
+    )
 
 
 @cache

@@ -66,7 +66,11 @@ KINDS = {
         *("int", "float"),
     ),
 }
-THOROUGH = {"a threshold that only a long sum reaches", "a sum of bytes in a float"}
+THOROUGH = {
+    "a counter that only a long run of one value fills",
+    "a threshold that only a long sum reaches",
+    "a sum of bytes in a float",
+}
 
 
 def stages(rows, n, dtype, term, finish):

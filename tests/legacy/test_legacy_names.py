@@ -17,6 +17,7 @@ from intrinsics.target.cpu import parse_options
 pytestmark = pytest.mark.usefixtures("installed")
 
 
+@pytest.mark.thorough
 def test_uninstall_leaves_tvm_as_it_was():
     script = """
 import sys, tvm, tvm.contrib, tvm.topi, tvm.testing, tvm.script.tirx, tvm.script.ir_builder
@@ -246,6 +247,7 @@ def test_a_scripts_own_topi_comes_first(tmp_path, monkeypatch):
     assert topi.mine
 
 
+@pytest.mark.thorough
 def test_topis_references_without_scipy():
     script = """
 import sys, numpy, pytest

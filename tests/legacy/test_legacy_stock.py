@@ -225,6 +225,7 @@ WHOLE, WITH_OFFSETS = (
         ({"statement": WHOLE, "offset_factor": 0}, False),
     ],
 )
+@pytest.mark.thorough
 def test_the_implementation_gets_the_offsets_that_tvm_passes(arguments, is_right):
     report = findings(lambda: negating(**arguments))
     assert report.ok == is_right and report.ran
@@ -402,6 +403,7 @@ def test_a_description_that_resets_and_then_sums(impl, expected):
     assert [d.code for d in findings(schedule).diagnostics] == expected
 
 
+@pytest.mark.thorough
 def test_a_file_of_tests_that_registers_its_intrinsics_as_tvm_0_26_did(tmp_path):
     (script := tmp_path / "test_mine.py").write_text(
         f"""

@@ -257,6 +257,7 @@ def elementwise(formula, body, dtype="float32", check="full", **keywords):
     return s, [a, b]
 
 
+@pytest.mark.thorough
 def test_an_llvm_intrinsic():
     def body(ins, outs):
         count, values = tvm.tir.const(1, "uint32"), ins[0].vload(0, "float32x4")

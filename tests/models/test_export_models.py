@@ -58,6 +58,7 @@ def exported(tmp_path_factory):
 
 
 @needs("gcc")
+@pytest.mark.thorough
 def test_gcc_with_threads_and_sanitizers(exported):
     sanitizers = "-fsanitize=address,undefined -fno-sanitize-recover=all"
     make(exported, "CC=gcc", "OPENMP=1", cflags=f"-O1 {STRICT} {sanitizers}")

@@ -45,6 +45,7 @@ def test_the_survey_foresees_each_layer(requests):
     assert len(made) == 4
 
 
+@pytest.mark.thorough
 def test_what_another_process_has_checked_is_not_run_again(requests, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     cpu, last = resolve_target(), requests[0][-1]

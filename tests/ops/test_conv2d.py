@@ -40,6 +40,7 @@ def specs(draw):
 
 @settings(max_examples=8, deadline=None, derandomize=True, database=None)
 @given(specs())
+@pytest.mark.thorough
 def test_direct_convolution_of_small_integers_is_exact(spec):
     x, weight = integers(spec.input_shape), integers(spec.weight_shape, 1)
     bias = integers(len(weight), 2) if spec.epilogue.bias else None

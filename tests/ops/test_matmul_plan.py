@@ -27,6 +27,7 @@ EVERYTHING = Epilogue(bias=True, residual=True, low=-20, high=30)
         MatMulSpec((77, 45), (45, 1), epilogue=EVERYTHING),
     ],
 )
+@pytest.mark.thorough
 def test_transposes_and_residuals(spec):
     def integers(shape):
         return random.integers(-4, 5, shape).astype(np.float32)

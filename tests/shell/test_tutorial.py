@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```(\w+)(?: title=\"(.*?)\")?\n(.*?)^```$", re.M | re.S)
 
@@ -60,6 +62,7 @@ def test_the_example_in_the_readme(tmp_path):
     assert (done.returncode, done.stdout) == (0, "[40. 40. 40.]\n"), done.stderr
 
 
+@pytest.mark.thorough
 def test_the_page_on_conventions(tmp_path):
     blocks = BLOCK.findall((ROOT / "docs/conventions.md").read_text("utf-8"))
     for _, title, text in (block for block in blocks if block[0] == "c"):

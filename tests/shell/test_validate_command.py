@@ -183,6 +183,7 @@ def test_the_tool_is_the_same_program():
     assert (done.returncode, json.loads(done.stdout)["diagnostics"]) == (0, []), done.stderr
 
 
+@pytest.mark.thorough
 def test_te_schedules_need_the_legacy_flag(command, script):
     name = script(
         "import tvm\nx, y = doubling(8)\ns = te.create_schedule(y.op)\n"
@@ -221,6 +222,7 @@ def test_findings_as_github_annotations(command, script):
         ("2 * x[i] + (1 << 8 * i) * 0", "shifts"),
     ],
 )
+@pytest.mark.thorough
 def test_a_kept_failure_is_a_program_that_shows_it(command, script, tmp_path, fault, words):
     name = script('use(declare("kept"))')
     (tmp_path / "twice.c").write_text(KERNEL.replace("2 * x[i]", fault))

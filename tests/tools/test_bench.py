@@ -21,6 +21,7 @@ def importable(monkeypatch):
     monkeypatch.syspath_prepend(TOOLS)
 
 
+@pytest.mark.thorough
 def test_json_and_chart(tmp_path):
     chart = tmp_path / "speed chart.svg"
     done = bench("gemm 64x64x64", "--seconds", 0, "--json", "--chart", chart)
