@@ -60,7 +60,9 @@ def main() -> int:
         for case in single:
             results.append(measure(case, options.seconds))
             progress.print(f"{case.title}: {results[-1].ratio:.2f}x")
-        charted = [result for result in results if result.operations]
+        # The 40 layers of `any` would drown the rest.
+        counted = [result for result in results if result.operations]
+        charted = [result for result in counted if result.suite != "any"] or counted
         if scaling:
             progress.print(f"{options.threads} threads and one, in turns")
             results += measure_scaling(scaling, options.seconds, options.threads)
