@@ -10,7 +10,10 @@ from .poly import Poly, PolyLike, Sym, poly
 
 
 class Unsupported(Exception):
-    """A construct that we cannot reason about. The message is a noun phrase that names it."""
+    """A construct that we cannot reason about. The message is a noun phrase that names it.
+
+    One about a temporary's layout may have the cure as a second argument.
+    """
 
 
 @dataclass(frozen=True, eq=False)

@@ -188,10 +188,8 @@ class ContentMaker:
 
     def _same(self, array: Array, draw: Draw, is_first: bool) -> np.ndarray:
         """Counting from 1. In the first variant the first input's rows run backwards."""
-        footprint, (low, high) = (
-            self.footprints[array],
-            data.bounds(array.dtype, self.domain(array)),
-        )
+        footprint = self.footprints[array]
+        low, high = data.bounds(array.dtype, self.domain(array))
         numbers = np.arange(math.prod(footprint.shape)).reshape(footprint.shape or (1,))
         numbers = numbers + numbers.size * max(draw.variant - 1, 0)
         numbers = numbers[..., ::-1] if is_first and not draw.variant else numbers

@@ -11,6 +11,7 @@ from ...declare.contract import Interval
 from ...symbolic.expr import Expr, Index, Op, Real, Reduce, Scalar, chain, loads, walk
 from ...symbolic.numeric import OPERATORS, evaluate, is_float, limits
 from ...symbolic.poly import Sym
+from .rounding import converts_to_integer
 
 _ROUNDINGS = ("cast", "round", "nearbyint", "floor", "ceil", "trunc")
 DIVISIONS = ("/", "//", "%", "fmod")
@@ -144,8 +145,7 @@ def levels(near: Sequence[float], dtype: str, domain: Interval | None) -> np.nda
 
 def to_integers(formula: Expr) -> list[Op]:
     """Its conversions of real data."""
-    casts = (n for n in walk(formula) if isinstance(n, Op) and n.name == "cast" and loads(n))
-    return [op for op in casts if is_float(op.args[0].dtype) and "int" in op.dtype]
+    return [n for n in walk(formula) if isinstance(n, Op) and converts_to_integer(n) and loads(n)]
 
 
 def narrowest_cast(formula: Expr) -> str | None:

@@ -72,9 +72,8 @@ def _one_scale(shape: Shape, dtype: str, variant: int, rng: np.random.Generator)
 
 
 def _far_from_zero(shape: Shape, dtype: str, variant: int, rng: np.random.Generator) -> Values:
-    centre = (-1) ** variant * 2 ** min(
-        largest_exponent(dtype) - 4, 30 if dtype == "float64" else 12
-    )
+    exponent = min(largest_exponent(dtype) - 4, 30 if dtype == "float64" else 12)
+    centre = (-1) ** variant * 2**exponent
     return centre + rng.uniform(-4, 4, shape), None
 
 
@@ -91,10 +90,8 @@ def _infinite(shape: Shape, dtype: str, variant: int, rng: np.random.Generator) 
 
 def _minus_zero(shape: Shape, dtype: str, variant: int, rng: np.random.Generator) -> Values:
     """Among values of both signs; and among others, where no test finds a negative."""
-    is_zero, others = (
-        rng.random(shape) < 0.4,
-        rng.uniform(0.25, 2, shape) * (rng.random(shape) < 0.5),
-    )
+    is_zero = rng.random(shape) < 0.4
+    others = rng.uniform(0.25, 2, shape) * (rng.random(shape) < 0.5)
     return np.where(is_zero, -0.0, others), None if variant else is_zero
 
 
@@ -118,7 +115,7 @@ PATTERNS: dict[Kind, tuple[Pattern, int]] = {
 def suits(kind: Kind, dtype: str) -> bool:
     if kind == Kind.SHARED_BITS:
         return "int" in dtype and np.dtype(dtype).itemsize > 1
-    if kind in (Kind.STEERED, Kind.SAME, Kind.LOUDEST):
+    if kind in (Kind.SAME, Kind.LOUDEST):
         return True
     if kind in (Kind.ALTERNATING, Kind.EVERY, Kind.WEIGHTED):
         return "int" in dtype

@@ -32,6 +32,7 @@ from .rounding import (
     Bounded,
     applied,
     cast_to_nearest,
+    converts_to_integer,
     epsilon,
     exact,
     exact_where_it_fits,
@@ -185,8 +186,7 @@ def _factors(node: Reduce) -> list[Expr]:
 
 
 def _makes_whole(op: Op) -> bool:
-    is_conversion = op.name == "cast" and is_float(op.args[0].dtype) and "int" in op.dtype
-    return is_conversion or op.name.rpartition(".")[2] in TO_WHOLE
+    return converts_to_integer(op) or op.name.rpartition(".")[2] in TO_WHOLE
 
 
 class _Evaluator:

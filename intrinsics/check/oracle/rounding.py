@@ -17,7 +17,7 @@ TO_WHOLE = ("round", "nearbyint", "floor", "ceil", "trunc")
 EXACT_FUNCTIONS = (*TO_WHOLE, "fabs", "copysign")
 _LIBM_ULPS = 4
 _KEEP_LOW_BITS = ("+", "-", "*", "<<", "&", "|", "^", "~")
-_COMPARISONS = ("<", "<=", "==", "!=")
+COMPARISONS = ("<", "<=", "==", "!=")
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,10 @@ def exact(content: np.ndarray, dtype: str) -> Bounded:
 @cache
 def epsilon(dtype: str) -> float:
     return float(ml_dtypes.finfo(dtype).eps)
+
+
+def converts_to_integer(op: Op) -> bool:
+    return op.name == "cast" and is_float(op.args[0].dtype) and "int" in op.dtype
 
 
 def may_lose_terms(count: int, dtype: str) -> bool:
@@ -242,7 +246,7 @@ def _is_in_doubt(op: Op, args: list[Bounded]) -> Any:
     slack = sum(arg.error for arg in args)
     if np.result_type(args[0].value).kind != "f":
         return np.not_equal(slack, 0)
-    if op.name in _COMPARISONS:
+    if op.name in COMPARISONS:
         return np.not_equal(slack, 0) & ~(np.abs(args[0].value - args[1].value) > slack)
     ends = _shaken(op, args) if op.name == "cast" else []
     return reduce(np.logical_or, (low != high for low, high in ends), ~np.isfinite(slack))

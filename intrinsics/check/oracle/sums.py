@@ -18,12 +18,12 @@ from ...symbolic.expr import Array, Expr, Load, Op, Reduce, loads, reduce_axes, 
 from ...symbolic.numeric import evaluate, is_float, operate
 from ...symbolic.poly import Sym
 from .data import is_polynomial
+from .rounding import COMPARISONS, TO_WHOLE
 
 Bounds = Callable[[Array], tuple[Any, Any]]
 Total = Reduce | Load
 Setting = dict[Load, np.ndarray]  # for each load, one value, or one for each term of the sum
-_COMPARISONS, _LIMITS = ("<", "<=", "==", "!="), ("min", "max")
-_TO_WHOLE = ("round", "nearbyint", "floor", "ceil", "trunc")
+_LIMITS = ("min", "max")
 _MOST_TERMS, _MOST_SUMS, _MOST_TESTS = 1 << 16, 2, 6
 _CHOICES, _STEPS = 384, 16  # for each term; and of each operation that has many
 _PAIRS = 1 << 13  # enough to meet one byte in 256 beside an end of another input's range
@@ -104,7 +104,7 @@ def _tests(formula: Expr) -> Iterator[tuple[Op, Total]]:
     """The operations that are not smooth, and depend on one plain sum or on a wide integer."""
     inside = {id(n) for r in walk(formula) if isinstance(r, Reduce) for n in walk(r.body)}
     ops = (n for n in walk(formula) if isinstance(n, Op) and id(n) not in inside)
-    for op in dict.fromkeys(op for op in ops if op.name in (*_COMPARISONS, *_LIMITS) or _steps(op)):
+    for op in dict.fromkeys(op for op in ops if op.name in (*COMPARISONS, *_LIMITS) or _steps(op)):
         total, *others = {n: None for n in walk(op) if isinstance(n, Reduce)} or [None]
         if total and not others and total.name == "+" and loads(total):
             yield op, total
@@ -115,7 +115,7 @@ def _tests(formula: Expr) -> Iterator[tuple[Op, Total]]:
 
 def _steps(op: Op) -> bool:
     if is_float(op.dtype):
-        return op.name.rpartition(".")[2] in _TO_WHOLE
+        return op.name.rpartition(".")[2] in TO_WHOLE
     return op.name in ("/", "//", "%", ">>") or (op.name == "cast" and is_float(op.args[0].dtype))
 
 

@@ -30,6 +30,9 @@ _VALUES_WANTED, _MOST_VARIANTS = 128, 6  # of each kind, over the rounds of a sm
 _MOST_INPUTS, _MOST_SAME = 8, 64
 _STEERED_WORK, _LEAST_STEERED = 1 << 23, 24  # operations over all such runs; and runs
 _LONG = 1 << 12  # terms
+# Kinds that all inputs get at once: after each has had it alone, or in place of that.
+_ALSO_TOGETHER = (Kind.CONSTANT, Kind.FAR_FROM_ZERO, Kind.LEVEL, Kind.MINUS_ZERO)
+_ONLY_TOGETHER = (Kind.SHARED_BITS, Kind.EVERY, Kind.WEIGHTED, Kind.SAME, Kind.LOUDEST)
 _MOST_ROUNDS = 512  # to go through every value of the inputs
 _MOST_COMBINATIONS = 1 << 16  # likewise, in one call
 _TRACED_WORK = 1 << 16
@@ -136,20 +139,9 @@ def _draws(site: PreparedSite, kinds: Sequence[Kind]) -> Iterator[Draw]:
     for kind in kinds:
         suited = [array for array in site.description.inputs if suits(kind, array.dtype)]
         subjects: list[Array | None] = [*suited[:_MOST_INPUTS]]
-        if len(suited) > 1 and kind in (
-            Kind.CONSTANT,
-            Kind.FAR_FROM_ZERO,
-            Kind.LEVEL,
-            Kind.MINUS_ZERO,
-        ):
+        if len(suited) > 1 and kind in _ALSO_TOGETHER:
             subjects.append(None)
-        elif suited and kind in (
-            Kind.SHARED_BITS,
-            Kind.EVERY,
-            Kind.WEIGHTED,
-            Kind.SAME,
-            Kind.LOUDEST,
-        ):
+        elif suited and kind in _ONLY_TOGETHER:
             subjects = [None]
         for subject in subjects:
             variants = range(_variants(site, kind, subject or suited[0]))

@@ -170,7 +170,7 @@ def _without_factor(graph: Graph, x: Expr, scores: _Scores) -> Expr:
 
 
 def written_out(graph: Graph, call: relax.Call) -> Expr | None:
-    """Relax's own `attention`, which PyTorch's importer gives, as products and a softmax."""
+    """Relax's own `attention`, as products and a softmax."""
     attrs, (q, k, v, *masks) = call.attrs, call.args
     (_, queries, heads, depth), (_, keys, key_heads, _) = sizes_of(q), sizes_of(k)
     if any(dtype_of(x) != "float32" for x in call.args) or attrs.window_size is not None:

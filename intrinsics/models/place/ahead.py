@@ -11,6 +11,7 @@ import subprocess
 import sys
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 
 import numpy as np
 
@@ -29,17 +30,21 @@ _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serv
 
 
 class Survey(Plans):
-    """Notes what a model will ask for, and gives stand-ins that compute nothing."""
+    """Notes what a model will ask for, and gives a stand-in that computes nothing."""
 
     @property
     def requests(self) -> list[Request]:
         return list(self._planned)
 
     def get(self, spec: Hashable, planner: Planner) -> Plan:
+        self._planned[spec, planner] = self._stand_in
+        return self._stand_in
+
+    @cached_property
+    def _stand_in(self) -> Plan:
         schedule = nodes.Schedule(te.create_prim_func([te.compute((1,), lambda _: 0.0)]))
         packed = [np.zeros(1, np.float32)] * 2
-        plan = self._planned[spec, planner] = Plan(schedule, lambda weight, bias: packed, ())
-        return plan
+        return Plan(schedule, lambda weight, bias: packed, ())
 
 
 @contextmanager
