@@ -52,8 +52,13 @@ INLINE vf vf_tanh(vf x) {
   return vf_clamp(x * vf_polynomial(x * x, 4, above) / vf_polynomial(x * x, 4, below), -1, 1);
 }
 
-INLINE vf vf_sigmoid(vf x) { return 1.0f / (1.0f + vf_exp(-x)); }
-INLINE vf vf_silu(vf x) { return x / (1.0f + vf_exp(-x)); }
+/* x / (1 + exp(e)). The quicker exp is imprecise only where the result is x, or tiny. */
+INLINE vf over_one_plus_exp(vf x, vf e) {
+  return x / (1.0f + exp_in_range(vf_clamp(e, -87.3f, 89.0f), 0));
+}
+
+INLINE vf vf_sigmoid(vf x) { return over_one_plus_exp(vf_splat(1), -x); }
+INLINE vf vf_silu(vf x) { return over_one_plus_exp(x, -x); }
 
 INLINE vf vf_hardswish(vf x) { return x * vf_clamp(x * (1.0f / 6) + 0.5f, 0, 1); }
 
@@ -65,5 +70,5 @@ INLINE vf vf_gelu(vf x) {
 
 /* (1 + tanh(u)) / 2 is sigmoid(2u). */
 INLINE vf vf_gelu_tanh(vf x) {
-  return x / (1.0f + vf_exp(x * (-1.59576912f - 1.59576912f * 0.044715f * x * x)));
+  return over_one_plus_exp(x, x * (-1.59576912f - 1.59576912f * 0.044715f * x * x));
 }

@@ -1,6 +1,7 @@
 /* The activation that a kernel applies to each tile that it has just stored, while that is in L1.
  *
  * The declaration picks it with -DACTIVATION=silu, and so on. Without that, `activate` is nothing.
+ * A kernel with registers to spare calls `finished` on each sum, in place of a clamp and `activate`.
  */
 #pragma once
 
@@ -10,7 +11,10 @@
 #define PASTE(a, b) a##b
 #define ON_VECTORS(function) PASTE(vf_, function)
 
-enum { HAS_ACTIVATION = 1 };
+INLINE vf finished(vf sum, float low, float high) {
+  (void)low, (void)high;
+  return ON_VECTORS(ACTIVATION)(sum);
+}
 
 /* In place. Out of line, since its constants would push a tile's sums out of the registers. */
 static KERNEL void activate(float *tile, int64_t rows, int64_t row_stride, int64_t columns) {
@@ -25,7 +29,7 @@ static KERNEL void activate(float *tile, int64_t rows, int64_t row_stride, int64
   }
 }
 #else
-enum { HAS_ACTIVATION = 0 };
+INLINE vf finished(vf sum, float low, float high) { return vf_clamp(sum, low, high); }
 
 INLINE void activate(float *tile, int64_t rows, int64_t row_stride, int64_t columns) {
   (void)tile, (void)rows, (void)row_stride, (void)columns;

@@ -4,26 +4,29 @@
  *
  * The weights are dense, and their last panel is whole. The images may have any strides.
  *
- * An input with channels last that needs no padding is read in place. Any other is first gathered
- * into `window`, which has room for all channels of the rows and columns that the taps span.
+ * An input that needs no padding is read in place, if it has channels last, or small planes and a
+ * 1x1 filter. Any other is first gathered into `window`, which has room for all channels of the
+ * rows and columns that the taps span.
  */
 #include "problem.h"
 #include "tile.h"
 
 enum {
   HOT_PIXELS = 48, /* whole tiles and whole vectors on every target */
+  COLOUR_ROW = 9,    /* three taps of three colours, with which mobile networks start */
+  SMALL_PLANE = 256, /* floats */
   SHORT_RUN = 4 * TILE_PIXELS,
   HAS_LEAN = TILE_PIXELS == 8, /* 49 pixels are then 7 tiles; smaller tiles waste less as it is */
 };
 
-/* The input as the tiles read it: for each tap, `depth` adjacent floats. Distances count floats. */
+/* The input as the tiles read it: for each tap, `depth` floats `next_c` apart. Distances count floats. */
 typedef struct {
   const float *data;
   int64_t width;          /* of the output */
   int64_t next_x, next_y; /* from one output pixel to the next */
   int64_t taps_y, taps_x;
   int64_t tap_y, tap_x; /* from one tap to the next */
-  int64_t depth;
+  int64_t depth, next_c;
 } Patches;
 
 /* The next output pixel: where its row starts in the input, and its column. */
@@ -92,9 +95,30 @@ INLINE void prefetch_pixels(Shape shape, const float *tile, int64_t stride) {
     prefetch_at(tile, (SHORT_RUN + p) * stride + f);
 }
 
+INLINE void accumulate_taps(Shape shape, vf sums[][VECTORS], const float *const *pixels,
+                            const Patches *in, const float *weights, Prefetcher *ahead) {
+  if (shape.pixels == TILE_PIXELS && in->depth == COLOUR_ROW && in->taps_x == 1) {
+    ROLLED for (int64_t h = 0; h < in->taps_y; h++, weights += COLOUR_ROW * TILE_COLUMNS) {
+      int64_t tap = h * in->tap_y;
+      OPAQUE(tap);
+      UNROLL for (int i = 0; i < COLOUR_ROW; i++)
+        step(shape, sums, pixels, tap + i, weights + i * TILE_COLUMNS);
+    }
+    return;
+  }
+  ROLLED for (int64_t h = 0; h < in->taps_y; h++) {
+    int64_t taps_left = in->taps_x, tap = h * in->tap_y;
+    do {
+      accumulate(shape, sums, pixels, tap, weights, in->depth, ahead);
+      weights += in->depth * TILE_COLUMNS;
+      tap += in->tap_x;
+    } while (--taps_left);
+  }
+}
+
 /* The `valid` pixels from `first` on, against one panel. */
-INLINE void tile(Shape shape, int64_t first, int64_t valid, const Patches *in, Cursor *cursor,
-                 const Panel *panel, Prefetcher *ahead) {
+INLINE void tile(Shape shape, int by_planes, int64_t first, int64_t valid, const Patches *in,
+                 Cursor *cursor, const Panel *panel, Prefetcher *ahead) {
   float *out = panel->out + first * panel->out_x;
   const float *residual = panel->residual ? panel->residual + first * panel->residual_x : NULL;
   const float *pixels[TILE_PIXELS];
@@ -104,17 +128,10 @@ INLINE void tile(Shape shape, int64_t first, int64_t valid, const Patches *in, C
 
   vf sums[TILE_PIXELS][VECTORS];
   EACH_PIXEL(p) EACH_VECTOR(v) sums[p][v] = panel->bias[v];
-  const float *weights = panel->weights;
-  ROLLED for (int64_t h = 0; h < in->taps_y; h++) {
-    int64_t taps_left = in->taps_x, tap = h * in->tap_y;
-    do {
-      accumulate(shape, sums, pixels, tap, weights, in->depth, ahead);
-      weights += in->depth * TILE_COLUMNS;
-      tap += in->tap_x;
-    } while (--taps_left);
-  }
+  if (by_planes) accumulate_apart(shape, sums, pixels, in->next_c, panel->weights, in->depth, ahead);
+  else accumulate_taps(shape, sums, pixels, in, panel->weights, ahead);
 
-  if (valid == shape.pixels && panel->filters == shape.vectors * LANES) {
+  if (!by_planes && valid == shape.pixels && panel->filters == shape.vectors * LANES) {
     finish_in_registers(shape, sums, panel, out, residual);
   } else {
     vf spilled[TILE_PIXELS][VECTORS];
@@ -124,21 +141,40 @@ INLINE void tile(Shape shape, int64_t first, int64_t valid, const Patches *in, C
   activate(out, valid, panel->out_x, panel->filters);
 }
 
-static KERNEL void tiles(const Patches *restrict in, Cursor *restrict cursor, int64_t pixels,
-                         const Panel *restrict panel, Prefetcher *restrict ahead) {
+INLINE void each_tile(int by_planes, const Patches *in, Cursor *cursor, int64_t pixels,
+                      const Panel *panel, Prefetcher *ahead) {
   if (panel->filters <= TILE_COLUMNS / 2) {
     ROLLED for (int64_t p = 0; p < pixels; p += TILE_PIXELS)
-      tile(NARROW, p, min_i64(pixels - p, TILE_PIXELS), in, cursor, panel, ahead);
+      tile(NARROW, by_planes, p, min_i64(pixels - p, TILE_PIXELS), in, cursor, panel, ahead);
     return;
   }
   ROLLED for (int64_t p = 0, valid; p < pixels; p += valid) {
     const int64_t left = pixels - p, lean_tiles = (uint64_t)-left % TILE_PIXELS;
     const int is_lean = HAS_LEAN && left == lean_tiles * LEAN.pixels;
     valid = is_lean ? LEAN.pixels : next_tile(left);
-    if (is_lean) tile(LEAN, p, valid, in, cursor, panel, ahead);
-    else if (valid > FEW_PIXELS) tile(WHOLE, p, valid, in, cursor, panel, ahead);
-    else tile(SHORT, p, valid, in, cursor, panel, ahead);
+    if (is_lean) tile(LEAN, by_planes, p, valid, in, cursor, panel, ahead);
+    else if (valid > FEW_PIXELS) tile(WHOLE, by_planes, p, valid, in, cursor, panel, ahead);
+    else tile(SHORT, by_planes, p, valid, in, cursor, panel, ahead);
   }
+}
+
+/* Two functions, since in one the pixels' addresses would not stay in registers. */
+static KERNEL void tiles_of_pixels(const Patches *restrict in, Cursor *restrict cursor,
+                                   int64_t pixels, const Panel *restrict panel,
+                                   Prefetcher *restrict ahead) {
+  each_tile(0, in, cursor, pixels, panel, ahead);
+}
+
+static KERNEL void tiles_of_planes(const Patches *restrict in, Cursor *restrict cursor,
+                                   int64_t pixels, const Panel *restrict panel,
+                                   Prefetcher *restrict ahead) {
+  each_tile(1, in, cursor, pixels, panel, ahead);
+}
+
+INLINE void tiles(const Patches *in, Cursor *cursor, int64_t pixels, const Panel *panel,
+                  Prefetcher *ahead) {
+  if (in->next_c == 1) tiles_of_pixels(in, cursor, pixels, panel, ahead);
+  else tiles_of_planes(in, cursor, pixels, panel, ahead);
 }
 
 /* Some pixels of the output, which lie at even steps from the start of row `y`. */
@@ -183,19 +219,25 @@ INLINE void run_panel(const Convolution *c, const Patches *in, Run run, Cursor *
   }
 }
 
+/* Those are quicker to step through than to transpose, unless they lie in few sets of L1. */
+INLINE int has_small_planes(const Convolution *c) {
+  return c->taps.height * c->taps.width == 1 && c->in.c < SMALL_PLANE && c->in.c % 64 != 0;
+}
+
 INLINE Patches patches_of(const Convolution *c, float *window) {
   const int64_t rows = spanned_rows(c), columns = spanned_columns(c);
   Image in = c->in;
   const int needs_padding =
       c->top > 0 || c->left > 0 || rows - c->top > in.height || columns - c->left > in.width;
-  if (in.c == 1 && !needs_padding) {
+  if ((in.c == 1 || has_small_planes(c)) && !needs_padding) {
     in.data -= c->top * in.y + c->left * in.x;
   } else {
     gather(window, rows, columns, c->channels, &c->in, 0, c->channels, -c->top, -c->left);
-    in = (Image){.data = window, .y = columns * c->channels, .x = c->channels};
+    in = (Image){.data = window, .c = 1, .y = columns * c->channels, .x = c->channels};
   }
   const Taps *taps = &c->taps;
-  const int taps_adjoin = taps->dilation_x * in.x == c->channels; /* a row of them is then one */
+  /* A row of taps is then one. */
+  const int taps_adjoin = taps->dilation_x * in.x == c->channels * in.c;
   return (Patches){
       .data = in.data,
       .width = c->width,
@@ -206,6 +248,7 @@ INLINE Patches patches_of(const Convolution *c, float *window) {
       .tap_y = taps->dilation_y * in.y,
       .tap_x = taps->dilation_x * in.x,
       .depth = taps_adjoin ? taps->width * c->channels : c->channels,
+      .next_c = in.c,
   };
 }
 

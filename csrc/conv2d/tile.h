@@ -56,7 +56,7 @@ INLINE void accumulate(Shape shape, vf sums[][VECTORS], const float *const *pixe
   ROLLED for (; offset + STEPS <= end; offset += STEPS, panel += STEPS * TILE_COLUMNS) {
     OPAQUE(offset);
     UNROLL for (int j = 0; j < STEPS; j++) {
-      if (j % (STEPS / FETCHES) == 0) {
+      if (shape.vectors == VECTORS && j % (STEPS / FETCHES) == 0) { /* a narrow panel is the last */
         __builtin_prefetch((const void *)address, 0, 2);
         address += pace;
       }
@@ -65,6 +65,20 @@ INLINE void accumulate(Shape shape, vf sums[][VECTORS], const float *const *pixe
   }
   ROLLED for (; offset < end; offset++, panel += TILE_COLUMNS) {
     OPAQUE(offset);
+    step(shape, sums, pixels, offset, panel);
+  }
+  ahead->address = address;
+}
+
+/* The same, where the floats of a pixel lie `stride` apart. */
+INLINE void accumulate_apart(Shape shape, vf sums[][VECTORS], const float *const *pixels,
+                             int64_t stride, const float *panel, int64_t depth, Prefetcher *ahead) {
+  uintptr_t address = ahead->address, pace = ahead->step * FETCHES / STEPS;
+  const float *const end = panel + depth * TILE_COLUMNS;
+  ROLLED for (int64_t offset = 0; panel < end; offset += stride, panel += TILE_COLUMNS) {
+    OPAQUE(offset);
+    __builtin_prefetch((const void *)address, 0, 2);
+    address += pace;
     step(shape, sums, pixels, offset, panel);
   }
   ahead->address = address;

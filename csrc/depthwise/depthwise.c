@@ -6,9 +6,10 @@
  *
  * Vectors run along channels. Images with channels last are read and written in place. Others pass,
  * LANES channels at a time, through `window` (the rows and columns that the taps span) and `hot`
- * (one row of output). planes.h has the cases that are faster along x.
+ * (one row of output). planes.h and strips.h have faster ways for small square filters.
  */
 #include "planes.h"
+#include "strips.h"
 
 enum { PIXELS = 8, MOST_ADJACENT = 7 }; /* accumulators, along one row; and taps */
 
@@ -53,8 +54,6 @@ INLINE void prefetch_share(const Image *in, int64_t last_y, int64_t next_x, int6
     UNROLL for (int i = 0; i < PIXELS * stride * LANES; i += LINE) prefetch_at(in->data, share + i);
   }
 }
-
-INLINE uint32_t low_bits(int64_t count) { return (1u << min_i64(max_i64(count, 0), 31)) - 1; }
 
 /* One row of the output. Both images have channels last, in whole vectors. */
 INLINE void row(Adjacent adjacent, const Convolution *c, int64_t y) {
@@ -128,7 +127,7 @@ INLINE void through_window(const Convolution *c, int64_t first, float *window, f
 }
 
 KERNEL void depthwise_f32(const Convolution *c, float *window, float *hot) {
-  if (by_planes(c, window)) return;
+  if (by_planes(c, window) || by_strips(c)) return;
   Convolution in_place = *c;
   const int has_vectors = c->in.c == 1 && c->out.c == 1 && !c->out.residual;
   in_place.filters = has_vectors ? c->filters / LANES * LANES : 0;

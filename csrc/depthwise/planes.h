@@ -7,37 +7,30 @@
  */
 #pragma once
 
-#include "../conv2d/problem.h"
-
-enum { LARGEST_SQUARE = 5 };
-
-/* A constant wherever it is used, so that each gets its own code. */
-typedef struct {
-  int size, stride;
-} Square;
+#include "square.h"
 
 /* `lanes` columns of one output plane. `pitch` is the length of one phase of a window's row. */
 INLINE void walk_down(Square taps, const float *window, int64_t pitch, const vf *weights, vf bias,
                       float *to, const Output *o, int64_t height, int64_t lanes) {
-  const int size = taps.size, stride = taps.stride, open_rows = (size + stride - 1) / stride;
+  const int size = taps.size, stride = taps.stride, open = open_rows(taps);
   const float low = o->low, high = o->high;
   const int64_t o_y = o->y;
   vf sums[LARGEST_SQUARE]; /* of the output rows from y on */
-  UNROLL for (int j = 0; j < open_rows; j++) sums[j] = bias;
-  ROLLED for (int64_t y = 1 - open_rows; y < height; y++) {
+  UNROLL for (int j = 0; j < open; j++) sums[j] = bias;
+  ROLLED for (int64_t y = 1 - open; y < height; y++) {
     UNROLL for (int last_h = size - stride; last_h < size; last_h++) {
       const int64_t row = y * stride + last_h;
       if (stride > 1 && row < 0) continue;
       UNROLL for (int w = 0; w < size; w++) {
         const vf in = vf_load(window + (row * stride + w % stride) * pitch + w / stride);
-        UNROLL for (int j = 0; j < open_rows; j++) {
+        UNROLL for (int j = 0; j < open; j++) {
           const int h = last_h - j * stride;
           if (h >= 0) sums[j] += in * weights[h * size + w];
         }
       }
     }
     if (y >= 0) vf_store_upto(to + y * o_y, vf_clamp(sums[0], low, high), lanes);
-    UNROLL for (int j = 0; j < open_rows; j++) sums[j] = j + 1 < open_rows ? sums[j + 1] : bias;
+    UNROLL for (int j = 0; j < open; j++) sums[j] = j + 1 < open ? sums[j + 1] : bias;
   }
 }
 
@@ -108,14 +101,11 @@ INLINE void planes(Square taps, const Convolution *conv, float *window) {
 
 /* Returns 0 if the convolution is not of this kind. */
 static KERNEL int by_planes(const Convolution *restrict c, float *window) {
-  const Taps *t = &c->taps;
-  const int64_t size = t->width, stride = t->stride_x;
   if (c->in.x != 1 || c->out.x != 1 || c->out.residual) return 0;
-  if (t->height != size || t->stride_y != stride || t->dilation_y * t->dilation_x != 1) return 0;
-  if (size == 3 && stride == 1) planes((Square){3, 1}, c, window);
+  if (is_square(c, 3, 1)) planes((Square){3, 1}, c, window);
   else if (4 * c->width < 3 * LANES) return 0; /* too many lanes would idle */
-  else if (size == 3 && stride == 2) planes((Square){3, 2}, c, window);
-  else if (size == 5 && stride == 2) planes((Square){5, 2}, c, window);
+  else if (is_square(c, 3, 2)) planes((Square){3, 2}, c, window);
+  else if (is_square(c, 5, 2)) planes((Square){5, 2}, c, window);
   else return 0;
   return 1;
 }

@@ -14,6 +14,7 @@ from .passes.fusion import fuse_and_trace, schedule_functions
 from .passes.partition import partition
 from .passes.simplify import simplify
 from .place.ahead import Survey, planning_ahead
+from .place.chains import inner_layers
 from .place.custom import UserKernels
 from .place.functions import Plans
 from .place.placement import KernelSelector
@@ -50,9 +51,10 @@ def lower_module(
     module = simplify(module)
     is_quantised, module = "round" in operators_in(module), partition(module)
     survey = Survey(cpu, ranges, is_quantised)
+    inner = inner_layers(module, cpu) if use_kernels else set()
     if use_kernels:
-        rewrite(module, KernelSelector(survey, UserKernels((), cpu), True, lambda step: None))
-    selector = KernelSelector(Plans(cpu, ranges, is_quantised), user, use_kernels, progress)
+        rewrite(module, KernelSelector(survey, UserKernels((), cpu), inner, True, lambda _: None))
+    selector = KernelSelector(Plans(cpu, ranges, is_quantised), user, inner, use_kernels, progress)
     with planning_ahead(survey.requests, cpu):
         module = rewrite(module, selector)
     module = rewrite(module, widen) if "call_pure_packed" in operators_in(module) else module

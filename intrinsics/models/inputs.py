@@ -138,6 +138,14 @@ def _is_extent(size: object) -> bool:
 
 def checked_feeds(inputs: Sequence[Input], feeds: object) -> list[np.ndarray]:
     """The arrays in the order of `inputs`."""
+    if type(feeds) is dict and len(feeds) == len(inputs):  # the usual case, kept short
+        arrays = []
+        for wanted in inputs:
+            if type(array := feeds.get(wanted.name)) is not np.ndarray:
+                break
+            arrays.append(_checked_feed(wanted, array))
+        else:
+            return arrays
     names = [wanted.name for wanted in inputs]
     if not isinstance(feeds, Mapping):
         raise TypeError(f"`feeds` must be a dict with {_listed(names)}, not {type(feeds).__name__}")

@@ -109,7 +109,7 @@ class CompiledModel(Saveable):
         if self._output_dtypes:
             arrays = [x.view(passed_as(i.dtype)) for x, i in zip(arrays, self.inputs)]
         with self._turn:
-            outputs = list(machine.arrays_in(main.call([*arrays, self._weights])))
+            outputs = machine.arrays_in(main.call([*arrays, self._weights]))
         return list(map(np.ndarray.view, outputs, self._output_dtypes)) or outputs
 
     def _store(self, archive: Archive) -> Json:

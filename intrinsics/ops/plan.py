@@ -151,5 +151,5 @@ class Plan:
     """
 
     schedule: Any
-    pack: Callable[[np.ndarray, np.ndarray | None], list[np.ndarray]]
+    pack: Callable[[Any, Any], list[np.ndarray]]  # from the weight, and the bias or None
     kernels: tuple[str, ...]  # names of the intrinsics, in the order in which they run

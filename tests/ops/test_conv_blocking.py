@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from intrinsics.library.tiles import TILES
 from intrinsics.library.winograd import F2, F4
-from intrinsics.ops.conv.blocking import direct_blocking, winograd_blockings
+from intrinsics.ops.conv.blocking import direct_model, winograd_blockings
 from intrinsics.ops.conv.plan import plan_conv2d
 from intrinsics.ops.conv.shape import output_shape, taps_of
 from intrinsics.ops.plan import ConvSpec
@@ -28,7 +28,7 @@ def same_size(channels, filters, size, taps=3):
     st.sampled_from([256 << 10, 2 << 20]),
 )
 def test_a_direct_block_is_whole_panels_and_its_input_fits_in_l2(spec, tiles, l2):
-    block = direct_blocking(spec, tiles, Caches(l2=l2)).block
+    block = direct_model(spec, tiles, Caches(l2=l2)).cheapest().block
     assert block.filters % tiles.columns == 0 or block.filters == spec.weight_shape[0]
     pixels = math.prod(taps_of(spec).span(block.rows, block.columns))
     assert pixels * spec.input_shape[1] * 4 <= l2 // 2
@@ -38,7 +38,10 @@ def test_a_direct_block_is_whole_panels_and_its_input_fits_in_l2(spec, tiles, l2
 @pytest.mark.parametrize(("channels", "size", "form"), [(48, 40, F4), (256, 7, F2), (1, 40, None)])
 def test_the_algorithm_follows_from_the_shape(tiles, channels, size, form):
     spec = same_size(channels, max(channels, 32), size)
-    options = direct_blocking(spec, tiles, Caches()), *winograd_blockings(spec, tiles, Caches())
+    options = (
+        direct_model(spec, tiles, Caches()).cheapest(),
+        *winograd_blockings(spec, tiles, Caches()),
+    )
     assert getattr(min(options, key=lambda option: option.cost), "form", None) == form
 
 

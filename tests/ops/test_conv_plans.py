@@ -9,7 +9,7 @@ from conv_reference import plan_error
 from intrinsics import build
 from intrinsics.library.winograd import F2, F4, F4_STRIDED, FORMS
 from intrinsics.ops.conv.blocking import Block, WinogradBlocking
-from intrinsics.ops.conv.direct import plan_depthwise, plan_direct
+from intrinsics.ops.conv.direct import plan_direct
 from intrinsics.ops.conv.plan import plan_conv2d
 from intrinsics.ops.conv.winograd import plan_winograd
 from intrinsics.ops.plan import ConvSpec, Epilogue
@@ -58,7 +58,7 @@ def test_depthwise(layouts, taps, stride, residual):
     shapes = (2, 51, 11, 19), (51, 1, taps, taps)
     spec = ConvSpec(*shapes, (stride, stride), (1, 2, 0, 1), groups=51, epilogue=epilogue)
     spec = with_layouts(spec, layouts)
-    assert plan_error(spec, plan_depthwise(spec, Block(32, 4, 19), None)) < 3e-6
+    assert plan_error(spec, plan_direct(spec, Block(32, 4, 19), None)) < 3e-6
 
 
 @pytest.mark.parametrize(
@@ -119,4 +119,4 @@ def test_pointwise_with_channels_first_is_a_matrix_product(epilogue):
 def test_depthwise_along_the_rows_of_planes(width, padding, taps, stride, epilogue):
     shapes = (1, 19, 11, width), (19, 1, taps, taps)
     spec = ConvSpec(*shapes, (stride, stride), padding, groups=19, epilogue=epilogue)
-    assert plan_error(spec, plan_depthwise(spec, Block(16, 4, 21), None)) < 3e-6
+    assert plan_error(spec, plan_direct(spec, Block(16, 4, 21), None)) < 3e-6

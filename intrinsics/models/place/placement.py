@@ -1,13 +1,14 @@
 """Choosing what runs each operator: a user's kernel, a shipped one, or TVM's loops."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
-from ...library import ACTIVATIONS
 from ...ops.families import FAMILIES, Matrices, Rows
+from ...tvm_ir.nodes import Expr, Var
 from ...tvm_ir.relax import nodes as relax
-from ...tvm_ir.relax.rewriting import Graph, bindings_of, substitute
+from ...tvm_ir.relax.rewriting import Graph, substitute
 from ...tvm_ir.relax.sizes import Sizes
 from ...tvm_ir.relax.tensors import (
     dtype_of,
@@ -17,7 +18,6 @@ from ...tvm_ir.relax.tensors import (
     is_static,
     name_of,
     operator_of,
-    scalar_of,
     sizes_of,
 )
 from ..passes.four_bits import is_four_bit_matrix
@@ -31,10 +31,11 @@ from ..passes.layout import (
 from ..passes.partition import composite_of, parts_of
 from ..report import Placement
 from .attention import lower_attention
-from .custom import Chain, UserKernels
+from .chains import lower_chain
+from .custom import Chain, Fit, UserKernels
 from .functions import Lowered, NoKernel, Plans
 from .integer_convolution import lower_integer_convolution
-from .layers import Layer, lower_convolution, lower_product
+from .layers import Layer, calls_of, lower_convolution, lower_product, read_layer
 from .quantized import lower_four_bit_product, lower_scaled_product
 from .ranged import lower_ranged_convolution, lower_ranged_product
 from .rows import lower_rows
@@ -44,28 +45,67 @@ class KernelSelector:
     """A rule for `rewrite`, which notes each of its choices in `placements`."""
 
     def __init__(
-        self, plans: Plans, user: UserKernels, use_kernels: bool, progress: Callable[[str], None]
+        self,
+        plans: Plans,
+        user: UserKernels,
+        inner_layers: Set[Var],
+        use_kernels: bool,
+        progress: Callable[[str], None],
     ) -> None:
         self.placements: list[Placement] = []
-        self._plans, self._user = plans, user
+        self._plans, self._user, self._inner_layers = plans, user, inner_layers
         self._use_kernels, self._progress = use_kernels, progress
 
     def __call__(self, graph: Graph, value: Any) -> Any:
-        if (composite := composite_of(graph, value)) is not None:
-            return self._composite(graph, composite, value.args)
+        if composite_of(graph, value) is not None:
+            # An inner layer stays as it is, until the last of its chain comes for it.
+            return None if graph.variable in self._inner_layers else self._chain(graph, value)
         if operator_of(value) == "reshape":
             return reshape(graph, value.args[0], sizes_of(value)) if is_sized(value) else None
         is_operator = operator_of(value) and not is_four_bit_matrix(value)
         return self._operator(graph, value) if is_operator else None
 
+    def _chain(self, graph: Graph, last: relax.Call) -> Expr:
+        """With the inner layers before it, if there are any."""
+        calls = [last]
+        while (inner := _inner_layer(graph, calls[0])) is not None:
+            calls.insert(0, graph.definition(inner))
+        if len(calls) > 1 and (joined := self._joined(graph, calls)) is not None:
+            return joined
+        consumers, result = graph.consumers, None
+        for call, following in zip_longest(calls, calls[1:]):
+            if result is not None:
+                call = substitute(call, {_inner_layer(graph, call): result})
+            graph.consumers = consumers if following is None else [following]
+            result = graph.emit(self._composite(graph, composite_of(graph, call), call.args))
+        return result
+
+    def _joined(self, graph: Graph, calls: list[relax.Call]) -> Expr | None:
+        """As one function; unless a user's kernel suits a layer, or nearly does."""
+        composites = [composite_of(graph, call) for call in calls]
+        chains = [calls_of(composite, call.args) for composite, call in zip(composites, calls)]
+        tried = (part for chain in chains for part in (chain, *([link] for link in chain)))
+        if any(self._user.fit(part) != Fit() for part in tried):
+            return None
+        names = [name_of(chain[0][1]) or graph.name for chain in chains]
+        layers = list(map(read_layer, chains, map(parts_of, composites)))
+        graph.name = " + ".join(names)
+        self._progress(f"Checking the kernels for {graph.name}")
+        try:
+            lowered = lower_chain(graph, self._plans, layers, _stays_nhwc(graph))
+        except NoKernel:
+            return None
+        for name, composite, layer, kernel in zip(names, composites, layers, lowered.kernels):
+            labels, shape = _labels(parts_of(composite)), _spelled(sizes_of(layer.anchor))
+            self.placements.append(
+                Placement(name, labels, shape, (kernel,), "", _region(composite))
+            )
+        return lowered.value
+
     def _composite(self, graph: Graph, composite: Any, arguments: Any) -> Any:
-        values = dict(zip(composite.params, arguments))
-        chain = [(b.var, substitute(b.value, values)) for b in bindings_of(composite)]
+        values, chain = dict(zip(composite.params, arguments)), list(calls_of(composite, arguments))
         chain[0] = chain[0][0], _reinferred(graph, chain[0][1])
-        graph.name, region = (
-            name_of(chain[0][1]) or graph.name,
-            int(composite.attrs["region"]) or None,
-        )
+        graph.name, region = name_of(chain[0][1]) or graph.name, _region(composite)
         self._progress(f"Checking the kernels for {graph.name}")
         parts, reason = parts_of(composite), ""
         lowered = self._user.lower(graph, chain)
@@ -96,7 +136,7 @@ class KernelSelector:
             raise NoKernel("kernels are turned off")
         if "values" in parts:
             return lower_attention(graph, self._plans, chain)
-        layer = _read_layer(chain, parts)
+        layer = read_layer(chain, parts)
         if parts[0] == "conv2d" and parts[-1] == "narrow":
             return lower_integer_convolution(graph, self._plans, layer, dtype_of(chain[-1][1]))
         return self._on_shipped_kernel(graph, layer)
@@ -153,9 +193,23 @@ class KernelSelector:
             return lower(graph, self._plans, layer)
         if isinstance(family.operands, Matrices):
             return lower_product(graph, self._plans, layer, family.plan)
-        # A result that only leaves the image layers is best written as they end: channels first.
-        stays = any(takes_channels_last(c) or _is_layer(c) for c in graph.consumers)
-        return lower_convolution(graph, self._plans, layer, family.plan, writes_nhwc=stays)
+        return lower_convolution(graph, self._plans, layer, family.plan, _stays_nhwc(graph))
+
+
+def _inner_layer(graph: Graph, call: relax.Call) -> Var | None:
+    """The operand that is still a composite, as only an inner layer is."""
+    return next(
+        (x for x in call.args if composite_of(graph, graph.definition(x)) is not None), None
+    )
+
+
+def _stays_nhwc(graph: Graph) -> bool:
+    """A result that only leaves the image layers is best written as they end: channels first."""
+    return any(takes_channels_last(c) or _is_layer(c) for c in graph.consumers)
+
+
+def _region(composite: relax.Function) -> int | None:
+    return int(composite.attrs["region"]) or None
 
 
 def _reinferred(graph: Graph, call: relax.Call) -> relax.Call:
@@ -175,20 +229,3 @@ def _is_layer(consumer: Any) -> bool:
 
 def _labels(parts: list[str]) -> tuple[str, ...]:
     return tuple("matmul" if part == "values" else part for part in parts if part != "fence")
-
-
-def _read_layer(chain: Chain, parts: list[str]) -> Layer:
-    layer = Layer(chain[0][1])
-    for part, (previous, _), (_, call) in zip(parts[1:], chain, chain[1:]):
-        others = [x for x in call.args if not x.same_as(previous)]
-        if part in ACTIVATIONS:
-            layer = replace(layer, activation=part)
-        elif part == "relu":
-            layer = replace(layer, low=0)
-        elif part == "clip":
-            layer = replace(layer, low=float(others[0].value), high=float(others[1].value))
-        elif part in ("round", "zero"):
-            layer = replace(layer, zero=scalar_of(others[0]) if others else 0.0)
-        elif part in ("bias", "residual", "offset", "scale"):
-            layer = replace(layer, **{part: others[0]})
-    return layer

@@ -13,7 +13,7 @@ from ...library.tiles import Tiles
 from ...library.winograd import F2, FORMS, LINE, Winograd
 from ...target.caches import Caches
 from ..plan import ConvSpec
-from .shape import ceil_div, output_shape, round_up, taps_of
+from .shape import ceil_div, is_depthwise, output_shape, round_up, taps_of
 
 _FLOAT = 4  # bytes
 _L2_RATE, _L3_RATE, _MEMORY_RATE = 32, 16, 4  # bytes a cycle
@@ -54,7 +54,21 @@ class WinogradBlocking(Blocking):
     shares_input: bool  # threads divide the filters of one block, instead of taking whole blocks
 
 
-def direct_blocking(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Blocking:
+@dataclass(frozen=True)
+class Model:
+    """The blocks that a layer could be cut into, and what one takes."""
+
+    whole: Block
+    repeats: int  # of the whole, for each image and group
+    blocks: list[Block]
+    cycles: Callable[[Block], float]
+
+    def cheapest(self) -> Blocking:
+        costs = (_on_threads(block, self.whole, self.repeats, self.cycles) for block in self.blocks)
+        return min(map(Blocking, costs, self.blocks), key=lambda option: option.cost)
+
+
+def direct_model(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Model:
     """A block's input stays in half of L2 while the filters pass over it."""
     batch, filters, height, width = output_shape(spec)
     channels, depth = spec.weight_shape[1], math.prod(spec.weight_shape[1:])
@@ -77,11 +91,11 @@ def direct_blocking(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Blocking:
         return _overlapped(compute, stream) + moves + _CALL
 
     step = tiles.columns if spec.groups == 1 else whole.filters
-    blocks = _fitting(_strips(whole, step), window, caches.l2 // 2)
-    return _cheapest(blocks, whole, batch * spec.groups, cycles)
+    blocks = _fitting(strips(whole, step), window, caches.l2 // 2)
+    return Model(whole, batch * spec.groups, blocks, cycles)
 
 
-def depthwise_blocking(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Blocking:
+def depthwise_model(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Model:
     """What a block copies of its input at a time, planes or a vector of channels, stays in L1."""
     batch, *sizes = output_shape(spec)
     whole, taps = Block(*sizes), taps_of(spec)
@@ -94,15 +108,28 @@ def depthwise_blocking(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Blocking
     def cycles(block: Block) -> float:
         vectors = ceil_div(block.filters, tiles.lanes)
         compute = block.rows * round_up(block.columns, 8) * math.prod(taps.sizes) / 2
+        overlap = taps.span(block.rows, 1)[0] / (block.rows * spec.stride[0])
         if by_planes:
-            overlap = taps.span(block.rows, 1)[0] / (block.rows * spec.stride[0])
             return vectors * (compute * overlap + tiles.lanes * _RUN) + _CALL
         if in_place:  # a share of the channels is not contiguous, which defeats the prefetcher
-            return vectors * compute * (1 if block.filters == whole.filters else 1.2) + _CALL
+            loads = window(block) / tiles.lanes * _COPY
+            return (
+                vectors * (compute * (1 if block.filters == whole.filters else 1.2) + loads) + _CALL
+            )
         return vectors * (compute + window(block) / tiles.lanes * _TRANSPOSE + _CALL) + _CALL
 
     limit = caches.l2 // 2 if in_place else caches.l1 * 3 // 4
-    return _cheapest(_fitting(_strips(whole, LINE), window, limit), whole, batch, cycles)
+    return Model(whole, batch, _fitting(strips(whole, LINE), window, limit), cycles)
+
+
+def model_of(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Model:
+    """Without Winograd's algorithm."""
+    return (depthwise_model if is_depthwise(spec) else direct_model)(spec, tiles, caches)
+
+
+def handover(floats: int, caches: Caches) -> float:
+    """Cycles that one layer takes to leave an image for the next, and that one to fetch it."""
+    return floats * _FLOAT / (_L3_RATE if floats * _FLOAT > caches.l2 // 4 else 4 * _L2_RATE)
 
 
 def _goes_by_planes(spec: ConvSpec, tiles: Tiles) -> bool:
@@ -239,7 +266,7 @@ def _blocks(whole: Block, filter_step: int, pixel_step: int) -> Iterator[Block]:
     return (Block(*sizes) for sizes in product(filters, rows, columns))
 
 
-def _strips(whole: Block, filter_step: int) -> list[Block]:
+def strips(whole: Block, filter_step: int) -> list[Block]:
     """The blocks whose pixels are consecutive: whole rows, or a part of one."""
     blocks = _blocks(whole, filter_step, 1)
     return [block for block in blocks if block.rows == 1 or block.columns == whole.columns]
@@ -249,13 +276,6 @@ def _fitting(blocks: list[Block], floats: Callable[[Block], int], limit: int) ->
     """The blocks within `limit` bytes, or else the smallest."""
     most = max(limit // _FLOAT, min(map(floats, blocks)))
     return [block for block in blocks if floats(block) <= most]
-
-
-def _cheapest(
-    blocks: list[Block], whole: Block, repeats: int, cycles: Callable[[Block], float]
-) -> Blocking:
-    options = (Blocking(_on_threads(block, whole, repeats, cycles), block) for block in blocks)
-    return min(options, key=lambda option: option.cost)
 
 
 def _cuts(block: Block, whole: Block) -> Iterator[list[tuple[int, int]]]:

@@ -1,82 +1,112 @@
 """Direct and depthwise convolution: one kernel call for each block of the output."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from ...library.layout import kernel_name
-from ...library.tiles import tiles_for
+from ...library.tiles import Tiles, tiles_for
 from ...schedule.api import tensorize
-from ...tvm_ir.nodes import te
+from ...target.cpu import Cpu
+from ...tvm_ir.nodes import Expr, te
 from ..plan import ConvSpec, Plan
 from .blocking import Block
-from .shape import ceil_div, output_shape, taps_of
+from .shape import ceil_div, is_depthwise, output_shape, taps_of
 from .stages import (
+    Image,
     bias_or_zeros,
     cut_into_blocks,
     finished_image,
     in_panels,
-    padded_input,
+    input_of,
+    padded_pixels,
     residual_input,
     run_in_parallel,
     schedule_for,
 )
 
 
-def plan_direct(spec: ConvSpec, block: Block, target: Any) -> Plan:
-    """With groups, a block holds all the filters of one group."""
-    (image, pixel), taps, panel = padded_input(spec), taps_of(spec), tiles_for(target).columns
-    channels, per_group = spec.weight_shape[1], spec.weight_shape[0] // spec.groups
+@dataclass(frozen=True)
+class Stages:
+    """One convolution as tensors. A block of its output must start on a multiple of `panel`."""
+
+    operands: tuple[te.Tensor, ...]  # the weight, the bias and any residual
+    sums: te.Tensor
+    output: Image
+    kernel: str
+    panel: int
+
+
+def plan_direct(spec: ConvSpec, block: Block, cpu: Cpu) -> Plan:
+    image, tiles = input_of(spec), tiles_for(cpu)
+    stages = describe(spec, image, tiles)
+    sch = schedule_for(image.tensor, *stages.operands, stages.output.tensor)
+    loops = cut_into_blocks(sch, stages.sums, stages.output, block.rounded_up(stages.panel))
+    run_in_parallel(sch, loops.image, loops.columns, loops.rows, loops.filters)
+    tensorize(sch, loops.tile, stages.kernel, target=cpu, tails="error")
+    return Plan(sch, lambda weight, bias: packed(spec, tiles, weight, bias), (stages.kernel,))
+
+
+def describe(spec: ConvSpec, image: Image, tiles: Tiles, suffix: str = "") -> Stages:
+    """`suffix` keeps apart the names of several convolutions in one function."""
+    family, sums_of, panel = "conv2d_f32", _direct_sums, tiles.columns
+    if is_depthwise(spec):
+        family, sums_of, panel = "depthwise_f32", _depthwise_sums, tiles.lanes
+    weight, sums = sums_of(spec, padded_pixels(spec, image), panel, suffix)
+    bias = te.placeholder(spec.weight_shape[:1], name=f"bias{suffix}")
+    residual, epilogue = residual_input(spec), spec.epilogue
+    output = finished_image(sums, bias, residual, epilogue, spec.output_layout, f"output{suffix}")
+    return Stages(
+        operands=(weight, bias, residual.tensor) if residual else (weight, bias),
+        sums=sums,
+        output=output,
+        kernel=kernel_name(family, epilogue.residual, epilogue.activation),
+        # With groups, a block holds all the filters of one group.
+        panel=panel if spec.groups == 1 or is_depthwise(spec) else 1,
+    )
+
+
+def packed(
+    spec: ConvSpec, tiles: Tiles, weight: np.ndarray, bias: np.ndarray | None
+) -> list[np.ndarray]:
+    """OIHW weights and a bias, as the operands of `describe`."""
+    if is_depthwise(spec):
+        panels = in_panels(weight[:, 0], tiles.lanes)
+    else:
+        groups = np.split(weight.transpose(0, 2, 3, 1), spec.groups)
+        panels = np.stack([in_panels(group, tiles.columns) for group in groups])
+    return [panels, bias_or_zeros(spec, bias)]
+
+
+def _direct_sums(
+    spec: ConvSpec, pixel: Callable[..., Expr], panel: int, suffix: str
+) -> tuple[te.Tensor, te.Tensor]:
+    """The packed weights, and the sums."""
+    taps, channels = taps_of(spec), spec.weight_shape[1]
+    per_group = spec.weight_shape[0] // spec.groups
     shape = spec.groups, ceil_div(per_group, panel), *taps.sizes, channels, panel
-    weight = te.placeholder(shape, name="weight")
+    weight = te.placeholder(shape, name=f"weight{suffix}")
     h, w, c = (te.reduce_axis((0, n), name) for n, name in zip((*taps.sizes, channels), "hwc"))
 
-    def summed(n: Any, f: Any, y: Any, x: Any) -> Any:
+    def summed(n: Expr, f: Expr, y: Expr, x: Expr) -> Expr:
         group, f = (f // per_group, f % per_group) if spec.groups > 1 else (0, f)
         value = pixel(n, group * channels + c, *taps.position(y, x, h, w))
         return te.sum(value * weight[group, f // panel, h, w, c, f % panel], axis=[h, w, c])
 
-    def pack(filters: np.ndarray) -> np.ndarray:
-        groups = np.split(filters.transpose(0, 2, 3, 1), spec.groups)
-        return np.stack([in_panels(group, panel) for group in groups])
-
-    block = block if spec.groups > 1 else block.rounded_up(panel)
-    return _plan(spec, block, target, "conv2d_f32", image, weight, summed, pack)
+    return weight, te.compute(output_shape(spec), summed, name=f"sums{suffix}")
 
 
-def plan_depthwise(spec: ConvSpec, block: Block, target: Any) -> Plan:
-    (image, pixel), taps, lanes = padded_input(spec), taps_of(spec), tiles_for(target).lanes
-    weight = te.placeholder((ceil_div(spec.groups, lanes), *taps.sizes, lanes), name="weight")
+def _depthwise_sums(
+    spec: ConvSpec, pixel: Callable[..., Expr], panel: int, suffix: str
+) -> tuple[te.Tensor, te.Tensor]:
+    taps = taps_of(spec)
+    shape = ceil_div(spec.groups, panel), *taps.sizes, panel
+    weight = te.placeholder(shape, name=f"weight{suffix}")
     h, w = (te.reduce_axis((0, n), name) for n, name in zip(taps.sizes, "hw"))
 
-    def summed(n: Any, c: Any, y: Any, x: Any) -> Any:
+    def summed(n: Expr, c: Expr, y: Expr, x: Expr) -> Expr:
         value = pixel(n, c, *taps.position(y, x, h, w))
-        return te.sum(value * weight[c // lanes, h, w, c % lanes], axis=[h, w])
+        return te.sum(value * weight[c // panel, h, w, c % panel], axis=[h, w])
 
-    def pack(filters: np.ndarray) -> np.ndarray:
-        return in_panels(filters[:, 0], lanes)
-
-    block = block.rounded_up(lanes)
-    return _plan(spec, block, target, "depthwise_f32", image, weight, summed, pack)
-
-
-def _plan(
-    spec: ConvSpec,
-    block: Block,
-    target: Any,
-    family: str,
-    image: Any,
-    weight: Any,
-    summed: Callable[..., Any],
-    pack: Callable[[np.ndarray], np.ndarray],
-) -> Plan:
-    bias, residual = te.placeholder(spec.weight_shape[:1], name="bias"), residual_input(spec)
-    sums = te.compute(output_shape(spec), summed, name="sums")
-    output = finished_image(sums, bias, residual, spec.epilogue, spec.output_layout, "output")
-    sch = schedule_for(image, weight, bias, residual and residual.tensor, output.tensor)
-    loops = cut_into_blocks(sch, sums, output, block)
-    run_in_parallel(sch, loops.image, loops.columns, loops.rows, loops.filters)
-    kernel = kernel_name(family, spec.epilogue.residual, spec.epilogue.activation)
-    tensorize(sch, loops.tile, kernel, target=target, tails="error")
-    return Plan(sch, lambda filters, bias: [pack(filters), bias_or_zeros(spec, bias)], (kernel,))
+    return weight, te.compute(output_shape(spec), summed, name=f"sums{suffix}")

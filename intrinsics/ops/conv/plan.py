@@ -6,16 +6,10 @@ from ...library.tiles import tiles_for
 from ...target.caches import cache_sizes
 from ...target.cpu import resolve_target
 from ..plan import ConvSpec, Plan
-from .blocking import (
-    Blocking,
-    WinogradBlocking,
-    depthwise_blocking,
-    direct_blocking,
-    winograd_blockings,
-)
-from .direct import plan_depthwise, plan_direct
+from .blocking import Blocking, WinogradBlocking, model_of, winograd_blockings
+from .direct import plan_direct
 from .pointwise import is_pointwise, plan_pointwise
-from .shape import check_spec, is_depthwise
+from .shape import check_spec
 from .winograd import plan_winograd
 
 
@@ -28,14 +22,12 @@ def plan_conv2d(spec: ConvSpec, target: Any = None) -> Plan:
     blocking = choose_blocking(spec, cpu)
     if isinstance(blocking, WinogradBlocking):
         return plan_winograd(spec, blocking, cpu)
-    return (plan_depthwise if is_depthwise(spec) else plan_direct)(spec, blocking.block, cpu)
+    return plan_direct(spec, blocking.block, cpu)
 
 
 def choose_blocking(spec: ConvSpec, target: Any = None) -> Blocking:
     tiles, caches = tiles_for(target), cache_sizes(resolve_target(target))
-    if is_depthwise(spec):
-        return depthwise_blocking(spec, tiles, caches)
-    options = [direct_blocking(spec, tiles, caches)]
+    options = [model_of(spec, tiles, caches).cheapest()]
     if spec.algorithm != "direct":
         options += winograd_blockings(spec, tiles, caches)
     return min(options, key=lambda option: option.cost)

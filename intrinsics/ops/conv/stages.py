@@ -39,18 +39,21 @@ class Image:
         return self.tensor(*in_memory_order(indices, self.layout))
 
 
-def padded_input(spec: ConvSpec, overhangs: bool = False) -> tuple[Any, Callable[..., Any]]:
-    """The input, and a function of (n, c, y, x) that counts y and x from the padding's corner.
+def input_of(spec: ConvSpec) -> Image:
+    return Image.placeholder(spec.input_shape, spec.input_layout, "input")
+
+
+def padded_pixels(spec: ConvSpec, image: Image, overhangs: bool = False) -> Callable[..., Any]:
+    """A function of (n, c, y, x) that counts y and x from the padding's corner.
 
     `overhangs` says that the caller may read past the padding too, as a ragged Winograd tile does.
     """
-    image = Image.placeholder(spec.input_shape, spec.input_layout, "input")
 
     def pixel(n: Any, c: Any, y: Any, x: Any) -> Any:
         y, x = y - spec.padding[0], x - spec.padding[1]
         return padded(image(n, c, y, x), y, x, *spec.input_shape[2:])
 
-    return image.tensor, pixel if overhangs or any(spec.padding) else image
+    return pixel if overhangs or any(spec.padding) else image
 
 
 def residual_input(spec: ConvSpec) -> Image | None:

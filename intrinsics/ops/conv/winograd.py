@@ -19,7 +19,8 @@ from .stages import (
     cut_into_blocks,
     finished_image,
     in_panels,
-    padded_input,
+    input_of,
+    padded_pixels,
     residual_input,
     run_in_parallel,
     schedule_for,
@@ -47,12 +48,14 @@ def plan_winograd(spec: ConvSpec, blocking: WinogradBlocking, target: Any) -> Pl
         te.placeholder(shape, name="weight"),
         te.placeholder((count, filters), name="bias"),
     )
-    (image, pixel), residual = padded_input(spec, overhangs=True), residual_input(spec)
+    image, residual = input_of(spec), residual_input(spec)
+    pixel = padded_pixels(spec, image, overhangs=True)
     passes: list[_Pass] = []
     for number in range(count):
         added = passes[-1].output if passes else residual
         passes.append(_describe(spec, form, number, pixel, weight, bias, added))
-    sch = schedule_for(image, weight, bias, residual and residual.tensor, passes[-1].output.tensor)
+    operands = weight, bias, residual and residual.tensor
+    sch = schedule_for(image.tensor, *operands, passes[-1].output.tensor)
     axes = [axis for stages in passes for axis in _arrange(sch, stages, blocking, panel)]
     kernels = tuple(kernel for stages in passes for kernel in stages.kernels)
     for axis, kernel in zip(axes, kernels):

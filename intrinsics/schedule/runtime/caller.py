@@ -36,10 +36,12 @@ class Caller:
             if n > out or n not in self._outputs
         ]
         # Whether the code's own checks suffice for NumPy arrays that are aligned and apart.
-        self.is_direct = bool(self._pairs) and all(
+        is_plain = all(
             p.alignment == 1 and p.dtype.isbuiltin == 1 and not p.has_strides
             for p in self._arrays.values()
         )
+        self.is_direct = is_plain and bool(self._pairs)
+        self._only_reads = is_plain and not self._outputs
 
     def call(self, args: Sequence[Any]) -> Any:
         if threads.forked_thread:
@@ -60,7 +62,21 @@ class Caller:
                     return self._function(*args)
             except (BufferError, IndexError, TypeError, ValueError):
                 pass
+        elif self._only_reads and self._are_as_declared(args):
+            return self._function(*args)
         return self._call_with_checks(args)
+
+    def _are_as_declared(self, args: Sequence[Any]) -> bool:
+        """A model's run leaves the caches cold, and the full checks then take some 60 us."""
+        if len(args) != len(self._parameters):
+            return False
+        for n, parameter in self._arrays.items():
+            x = args[n]
+            if type(x) is not ndarray or x.shape != parameter.shape or x.dtype != parameter.dtype:
+                return False
+            if not x.flags.carray or not x.size:
+                return False
+        return True
 
     def _call_with_checks(self, args: Sequence[Any]) -> Any:
         if len(args) != len(self._parameters):

@@ -1,7 +1,5 @@
 """Relax's virtual machine, and the programs that it runs."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import tvm
 from tvm import ir, relax
@@ -66,12 +64,13 @@ def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, tvm.error.InternalError) and "bad_alloc" in str(error)
 
 
-def arrays_in(result: object) -> Iterator[np.ndarray]:
+def arrays_in(result: object) -> list[np.ndarray]:
     """Copies of what a function returned, with its tuples flattened."""
     if isinstance(result, Tensor):
-        yield result.numpy() if is_packed(result.dtype) else viewed(result).copy()
-    elif isinstance(result, ShapeTuple | int | float):
-        yield np.array(result)
-    else:
-        for field in result:  # type: ignore[attr-defined]
-            yield from arrays_in(field)
+        try:
+            return [np.from_dlpack(result).copy()]  # a third of the time of the other ways
+        except (BufferError, RuntimeError):  # a type that is not NumPy's own
+            return [result.numpy() if is_packed(result.dtype) else viewed(result).copy()]
+    if isinstance(result, ShapeTuple | int | float):
+        return [np.array(result)]
+    return [array for field in result for array in arrays_in(field)]  # type: ignore[attr-defined]

@@ -3,6 +3,7 @@
 from tvm import topi
 from tvm.ir import Attrs, GenericConst, Tuple, TupleGetItem, TupleType
 from tvm.relax import (
+    BindingBlock,
     BlockBuilder,
     DataflowVar,
     Function,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +22,7 @@ class Graph:
     def __init__(self, builder: Any, rule: Rule) -> None:
         self.builder, self._rule = builder, rule
         self.name = ""  # of the operator in hand, which passes to whatever replaces it
+        self.variable: Any = None  # that held the value in hand before this rewrite
         self.consumers: list[Any] = []  # of the value in hand, as they were before this rewrite
         self.inlined_count = 0  # functions that have been written out so far
         self.definitions: dict[Any, Any] = {}
@@ -115,6 +116,11 @@ def bindings_of(function: Any) -> list[Any]:
     return [binding for block in function.body.blocks for binding in block.bindings]
 
 
+def use_counts(function: Any) -> Counter[Any]:
+    """How often each variable is an operand, or the result."""
+    return Counter({variable: len(users) for variable, users in _consumers(function).items()})
+
+
 def operators_in(module: Any) -> set[str]:
     functions = (f for f in module.functions.values() if isinstance(f, relax.Function))
     return {operator_of(call) for f in functions for call in find_all(f.body, ir.Call)}
@@ -143,19 +149,8 @@ class _Mutator(relax.PyExprMutator):
         self._outputs: dict[Any, Any] = {}
 
     def count_uses(self, function: Any) -> None:
-        def note(consumer: Any, expr: Any) -> None:
-            if isinstance(expr, ir.Var):
-                self._consumers[expr].append(consumer)
-            elif isinstance(expr, relax.SeqExpr):
-                for block in expr.blocks:
-                    for binding in block.bindings:
-                        note(binding.value, binding.value)
-                note(expr, expr.body)
-            else:
-                for part in _parts(expr):
-                    note(consumer, part)
-
-        note(function, function.body)
+        for variable, consumers in _consumers(function).items():
+            self._consumers[variable] += consumers
 
     def visit_var_(self, variable: Any) -> Any:
         if variable in self._values:
@@ -196,6 +191,7 @@ class _Mutator(relax.PyExprMutator):
                 result = self._write_out(callee, value.args)
             else:
                 graph.name, graph.consumers = name or binding.var.name, self._consumers[binding.var]
+                graph.variable = binding.var
                 result = graph.apply(value)
         if isinstance(result, ir.Var):
             earlier = graph.use_counts.get(result, 1)
@@ -210,6 +206,25 @@ class _Mutator(relax.PyExprMutator):
         for binding in bindings_of(function):
             self._bind(binding)
         return self._graph.emit(self.visit_expr(function.body.body))
+
+
+def _consumers(function: Any) -> dict[Any, list[Any]]:
+    found: dict[Any, list[Any]] = defaultdict(list)
+
+    def note(consumer: Any, expr: Any) -> None:
+        if isinstance(expr, ir.Var):
+            found[expr].append(consumer)
+        elif isinstance(expr, relax.SeqExpr):
+            for block in expr.blocks:
+                for binding in block.bindings:
+                    note(binding.value, binding.value)
+            note(expr, expr.body)
+        else:
+            for part in _parts(expr):
+                note(consumer, part)
+
+    note(function, function.body)
+    return found
 
 
 def _parts(expr: Any) -> list[Any]:
