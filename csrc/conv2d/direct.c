@@ -199,7 +199,7 @@ INLINE void run_panel(const Convolution *c, const Patches *in, Run run, Cursor *
   };
   UNROLL for (int v = 0; v < VECTORS; v++)
     panel.bias[v] = vf_load_upto(c->bias + f + v * LANES, count - v * LANES);
-  Prefetcher ahead = {(uintptr_t)(panel.weights + TILE_COLUMNS * filter_size),
+  Prefetcher ahead = {panel.weights, TILE_COLUMNS * filter_size * sizeof(float),
                       prefetch_step(run.end - run.begin)};
   if (has_channels_last(o)) {
     tiles(in, cursor, run.end - run.begin, &panel, &ahead);

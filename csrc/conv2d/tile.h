@@ -32,14 +32,15 @@ INLINE int64_t next_tile(int64_t left) {
 }
 
 /* Fetches the next panel into L2 at an even pace, while all tiles work through the present one.
- * It holds a number, not a pointer, because it may run past the weights. */
+ * Its place is a number of bytes from `weights`, because it may run past their end. */
 typedef struct {
-  uintptr_t address, step;
+  const float *weights;
+  int64_t place, step;
 } Prefetcher;
 
-INLINE uintptr_t prefetch_step(int64_t pixels) {
+INLINE int64_t prefetch_step(int64_t pixels) {
   int64_t tiles = (pixels + TILE_PIXELS - 1) / TILE_PIXELS;
-  return (STEPS * TILE_COLUMNS * sizeof(float) / FETCHES + tiles - 1) / tiles;
+  return (STEPS * TILE_COLUMNS * (int64_t)sizeof(float) / FETCHES + tiles - 1) / tiles;
 }
 
 INLINE void step(Shape shape, vf sums[][VECTORS], const float *const *pixels, int64_t offset,
@@ -51,7 +52,8 @@ INLINE void step(Shape shape, vf sums[][VECTORS], const float *const *pixels, in
 
 INLINE void accumulate(Shape shape, vf sums[][VECTORS], const float *const *pixels, int64_t offset,
                        const float *panel, int64_t depth, Prefetcher *ahead) {
-  uintptr_t address = ahead->address, pace = ahead->step;
+  uintptr_t address = (uintptr_t)ahead->weights + ahead->place, pace = ahead->step;
+  ahead->place += depth / STEPS * FETCHES * pace;
   const int64_t end = offset + depth;
   ROLLED for (; offset + STEPS <= end; offset += STEPS, panel += STEPS * TILE_COLUMNS) {
     OPAQUE(offset);
@@ -67,13 +69,14 @@ INLINE void accumulate(Shape shape, vf sums[][VECTORS], const float *const *pixe
     OPAQUE(offset);
     step(shape, sums, pixels, offset, panel);
   }
-  ahead->address = address;
 }
 
 /* The same, where the floats of a pixel lie `stride` apart. */
 INLINE void accumulate_apart(Shape shape, vf sums[][VECTORS], const float *const *pixels,
                              int64_t stride, const float *panel, int64_t depth, Prefetcher *ahead) {
-  uintptr_t address = ahead->address, pace = ahead->step * FETCHES / STEPS;
+  uintptr_t address = (uintptr_t)ahead->weights + ahead->place;
+  const int64_t pace = ahead->step * FETCHES / STEPS;
+  ahead->place += depth * pace;
   const float *const end = panel + depth * TILE_COLUMNS;
   ROLLED for (int64_t offset = 0; panel < end; offset += stride, panel += TILE_COLUMNS) {
     OPAQUE(offset);
@@ -81,5 +84,4 @@ INLINE void accumulate_apart(Shape shape, vf sums[][VECTORS], const float *const
     address += pace;
     step(shape, sums, pixels, offset, panel);
   }
-  ahead->address = address;
 }

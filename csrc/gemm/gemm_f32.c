@@ -92,13 +92,22 @@ static __attribute__((noinline)) void finish_in_memory(int rows, float sums[][TI
   finish_rows(&s->epilogue, (Tile){i, j, rows, width}, sums[0], TILE_COLUMNS, c, c_row_stride);
 }
 
+/* What the tile will read or write when its sums are done. */
+INLINE void prefetch_tile(int rows, int vectors, const float *tile, int64_t row_stride) {
+  EACH_ROW(y) UNROLL for (int x = vectors * LANES - 1; x >= 0; x -= LINE)
+    prefetch_at(tile, y * row_stride + x);
+}
+
 /* Rows i to i + rows against the first `vectors` of the panel that starts at column j. It also
  * fetches the memory `ahead` floats after the panel, a line for each four steps. */
 INLINE void tile(int rows, int vectors, const Slice *s, int64_t i, int64_t j, int64_t ahead) {
   const int64_t depth = s->depth, width = min_i64(s->n - j, TILE_COLUMNS);
   const float *b = s->b + j / TILE_COLUMNS * s->b_panel_stride;
   float *c = s->c + i * s->c_row_stride + j;
-  EACH_ROW(y) __builtin_prefetch(c + y * s->c_row_stride + width - 1, 1);
+  prefetch_tile(rows, vectors, c, s->c_row_stride);
+  const Epilogue *e = &s->epilogue;
+  if (e->residual)
+    prefetch_tile(rows, vectors, e->residual + i * e->residual_row_stride + j, e->residual_row_stride);
 
   vf sums[TILE_ROWS][VECTORS];
   EACH_ROW(y) EACH_VECTOR(v) sums[y][v] = (vf){0};

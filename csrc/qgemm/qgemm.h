@@ -65,7 +65,8 @@ static KERNEL void finish_tile(int rows, vi sums[][VECTORS], const Product *p, i
 #endif
 }
 
-INLINE void strip(int rows, const Product *p, int64_t i) {
+/* It also fetches a quarter of a panel from `ahead` bytes after each of its own. */
+INLINE void strip(int rows, const Product *p, int64_t i, int64_t ahead) {
   const int64_t depth = p->depth;
   ROLLED for (int64_t j = 0; j < p->n; j += TILE_COLUMNS) {
     const b_item *b = p->b + j / TILE_COLUMNS * p->b_panel_stride;
@@ -76,6 +77,7 @@ INLINE void strip(int rows, const Product *p, int64_t i) {
     words sums[TILE_ROWS][VECTORS];
     EACH_ROW(y) EACH_VECTOR(v) sums[y][v] = load_words(p->starts + j + v * LANES);
     ROLLED for (int64_t r = 0; r < depth; r++) {
+      __builtin_prefetch((const void *)((uintptr_t)b + ahead + r * TILE_COLUMNS), 0, 2);
       words panel_row[VECTORS];
       EACH_VECTOR(v) panel_row[v] = load_words(b + r * PANEL_ROW + v * LANES * GROUP);
       EACH_ROW(y) {
@@ -90,8 +92,9 @@ INLINE void strip(int rows, const Product *p, int64_t i) {
   }
 }
 
-static __attribute__((noinline)) void any_strip(int rows, const Product *p, int64_t i) {
-  WITH_HEIGHT(rows, strip, p, i);
+static __attribute__((noinline)) void any_strip(int rows, const Product *p, int64_t i,
+                                                int64_t ahead) {
+  WITH_HEIGHT(rows, strip, p, i, ahead);
 }
 
 /* `work` holds a word for each column of the panels, then min(m, TILE_ROWS) * ceil(k / GROUP). */
@@ -104,14 +107,17 @@ KERNEL void qgemm(const a_value *a, const b_item *b, const int32_t *offsets, c_v
   /* Rows are read in place, unless at a stride that crowds a set of L1. */
   const int is_ready = GROUP == 4 && A_SHIFT == 0 && k % GROUP == 0 && a_row_stride % 4096 != 0;
   fill_starts(&product, offsets, work);
-  for (int64_t i = 0; i < m;) {
+  /* The first four strips fetch the panels that lie after these, which the next call may read. */
+  const int64_t panels = (n + TILE_COLUMNS - 1) / TILE_COLUMNS, quarter = depth * TILE_COLUMNS;
+  const int64_t next = panels * b_panel_stride * (int64_t)sizeof(b_item);
+  for (int64_t i = 0, strips = 0; i < m; strips++) {
     const int rows = strip_height(m - i);
     ROLLED for (int y = 0; y < rows; y++) {
       const a_value *row = a + (i + y) * a_row_stride;
       product.a[y] = is_ready ? (const word *)row : converted + y * depth;
       if (!is_ready) convert_row(row, (a_item *)(converted + y * depth), k);
     }
-    any_strip(rows, &product, i);
+    any_strip(rows, &product, i, strips < 4 ? next + strips * quarter : 0);
     i += rows;
   }
 }

@@ -25,14 +25,14 @@ INLINE void tile(Shape shape, int64_t valid, const float *v, int64_t v_x, const 
   }
 }
 
-/* `next` is the panel that follows this product's last. */
-static KERNEL void product(const float *v, int64_t v_x, const float *u, uintptr_t next,
-                           uintptr_t pace, float *m, int64_t m_x, int64_t rows, int64_t filters,
+/* The panel that follows this product's last lies `next` floats from `u`. */
+static KERNEL void product(const float *v, int64_t v_x, const float *u, int64_t next,
+                           int64_t pace, float *m, int64_t m_x, int64_t rows, int64_t filters,
                            int64_t channels) {
   ROLLED for (int64_t f = 0; f < filters; f += TILE_COLUMNS) {
     const float *panel = u + f * channels;
     int is_last = f + TILE_COLUMNS >= filters;
-    Prefetcher ahead = {is_last ? next : (uintptr_t)(panel + TILE_COLUMNS * channels), pace};
+    Prefetcher ahead = {u, (is_last ? next : (f + TILE_COLUMNS) * channels) * sizeof(float), pace};
     ROLLED for (int64_t row = 0, valid; row < rows; row += valid) {
       const float *from = v + row * v_x;
       float *to = m + row * m_x + f;
@@ -50,17 +50,17 @@ KERNEL void winograd_multiply_f32(const float *v, int64_t v_p, int64_t v_q, int6
                                   int64_t points, int64_t tiles_y, int64_t tiles_x, int64_t filters,
                                   int64_t channels) {
   if (v_y == tiles_x * v_x && m_y == tiles_x * m_x) tiles_x *= tiles_y, tiles_y = 1;
-  uintptr_t pace = prefetch_step(tiles_x);
+  const int64_t pace = prefetch_step(tiles_x);
   ROLLED for (int64_t p = 0; p < points; p++) {
     ROLLED for (int64_t q = 0; q < points; q++) {
+      const int64_t own = p * u_p + q * u_q;
       /* After the last point, the next call most likely starts on the filters that follow. */
       int64_t next = q + 1 < points   ? p * u_p + (q + 1) * u_q
                      : p + 1 < points ? (p + 1) * u_p
                                       : filters * channels;
       ROLLED for (int64_t y = 0; y < tiles_y; y++)
-        product(v + p * v_p + q * v_q + y * v_y, v_x, u + p * u_p + q * u_q,
-                (uintptr_t)u + next * sizeof(float), pace, m + p * m_p + q * m_q + y * m_y, m_x,
-                tiles_x, filters, channels);
+        product(v + p * v_p + q * v_q + y * v_y, v_x, u + own, next - own, pace,
+                m + p * m_p + q * m_q + y * m_y, m_x, tiles_x, filters, channels);
     }
   }
 }

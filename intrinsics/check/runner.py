@@ -25,6 +25,7 @@ from .probes.inputs import (
 )
 from .probes.overreads import poisoned
 from .probes.paths import Paths
+from .probes.probed import ProbedCode, shares_probes
 from .probes.races import races
 from .probes.sharing import shared_input_failure
 from .probes.terms import TermProbe
@@ -96,6 +97,7 @@ class Runner:
         # Special data matter at every edge, unless the formula is mostly a sum of products.
         formula = self._contract.typed.description.value
         self._is_delicate = not (data.is_polynomial(formula) or data.is_contraction(formula))
+        self._shares_probes = shares_probes(self._contract)
 
     def run(self) -> tuple[Diagnostic, ...]:
         found: list[Diagnostic] = []
@@ -197,9 +199,8 @@ class Runner:
             is_tiny = (
                 site.work <= _TRACED_ON_ALL_DATA // self._share // (len(self._passed) + 1) ** 2
             )
-            self._trace(
-                site, replace(trials[0], turn=len(self._passed)), self._is_delicate and is_small
-            )
+            notes_path = is_small and (self._is_delicate or self._shares_probes)
+            self._trace(site, replace(trials[0], turn=len(self._passed)), notes_path)
             self._expect(site, traced(trials[1 : None if is_tiny else count]))
         if site.largest_array > _ALL_DATA_ELEMENTS:
             trials = [t for t in trials if t.turn < 2 or t.draw.kind in data.INTEGER_ENDS]
@@ -343,6 +344,9 @@ class Runner:
             return []
         self._raise(start_failure(small[0], self._role))
         branches = small[0].branches_on_data(self._role)
+        probed = ProbedCode(self._role, self._paths)
+        if self._shares_probes:
+            sites = dict.fromkeys(probed.choose(sites))
         for site in sites:
             self._raise(structured_failure(site, self._role, branches))
             self._raise(shared_input_failure(site, self._role))
@@ -356,6 +360,7 @@ class Runner:
             if failure := extreme_failure(site, self._role):
                 is_harmless = failure.wrong is not None or failure.ending.status == Status.TIMEOUT
                 return [findings.extreme(failure) if is_harmless else findings.describe(failure)]
+        probed.remember()
         return []
 
     def _expect(self, site: PreparedSite, trials: Iterable[Trial]) -> None:

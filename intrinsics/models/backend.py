@@ -13,7 +13,7 @@ from .passes.four_bits import widen
 from .passes.fusion import fuse_and_trace, schedule_functions
 from .passes.partition import partition
 from .passes.simplify import simplify
-from .place.ahead import Survey, planning_ahead
+from .place.ahead import Survey, plan_ahead
 from .place.chains import inner_layers
 from .place.custom import UserKernels
 from .place.functions import Plans
@@ -50,13 +50,14 @@ def lower_module(
     progress("Simplifying the graph")
     module = simplify(module)
     is_quantised, module = "round" in operators_in(module), partition(module)
-    survey = Survey(cpu, ranges, is_quantised)
+    plans = Plans(cpu, ranges, is_quantised)
     inner = inner_layers(module, cpu) if use_kernels else set()
     if use_kernels:
+        survey = Survey(cpu, ranges, is_quantised)
         rewrite(module, KernelSelector(survey, UserKernels((), cpu), inner, True, lambda _: None))
-    selector = KernelSelector(Plans(cpu, ranges, is_quantised), user, inner, use_kernels, progress)
-    with planning_ahead(survey.requests, cpu):
-        module = rewrite(module, selector)
+        plan_ahead(survey.requests, plans, progress)
+    selector = KernelSelector(plans, user, inner, use_kernels, progress)
+    module = rewrite(module, selector)
     module = rewrite(module, widen) if "call_pure_packed" in operators_in(module) else module
     progress("Fusing the other operators")
     module, steps = fuse_and_trace(module, cpu)

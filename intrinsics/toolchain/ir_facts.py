@@ -19,6 +19,8 @@ DTYPES = {
 }
 _CALLS = ("call", "invoke", "callbr")
 _DERIVES_A_POINTER = ("getelementptr", "bitcast", "addrspacecast", "phi", "select")
+_READS_AN_ADDRESS = ("ptrtoint", "ptrtoaddr")
+_MOVES_AN_ADDRESS = ("add", "inttoptr", *_DERIVES_A_POINTER)
 _COPIES = ("llvm.memcpy.", "llvm.memmove.")
 _PROBE = "intrinsics.probe"
 
@@ -66,7 +68,7 @@ class Module:
             return self
         narrowed = copy(self)
         narrowed._ignored = functions
-        for fact in ("_instructions", "assembly"):
+        for fact in ("_instructions", "_with_operands", "assembly"):
             vars(narrowed).pop(fact, None)
         return narrowed
 
@@ -134,8 +136,7 @@ class Module:
     def size_thresholds(self) -> Iterator[float]:
         """The large constants that are compared with a product of integers, taken as reals."""
         from_data, from_sizes = set[Any](), set[Any]()
-        for opcode, instruction in self._instructions if self.compares_reals else ():
-            operands = list(instruction.operands)
+        for opcode, instruction, operands in self._with_operands if self.compares_reals else ():
             if opcode in ("load", *_CALLS) or not from_data.isdisjoint(operands):
                 from_data.add(instruction)
             elif opcode == "fcmp" and not from_sizes.isdisjoint(operands):
@@ -147,7 +148,19 @@ class Module:
 
     @property
     def turns_pointers_into_numbers(self) -> bool:
-        return any(opcode in ("ptrtoint", "ptrtoaddr") for opcode, _ in self._instructions)
+        """Other than to work out where to prefetch, which can change no result."""
+        numbers = {each for opcode, each in self._instructions if opcode in _READS_AN_ADDRESS}
+        known = 0
+        while known < len(numbers):
+            known = len(numbers)
+            for opcode, instruction, operands in self._with_operands:
+                if numbers.isdisjoint(operands):
+                    continue
+                if opcode in _MOVES_AN_ADDRESS:
+                    numbers.add(instruction)
+                elif opcode != "call" or not operands[-1].name.startswith("llvm.prefetch"):
+                    return True
+        return False
 
     @property
     def equates_pointers(self) -> bool:
@@ -269,6 +282,10 @@ class Module:
         bodies = (function for function in self._bodies if function.name not in self._ignored)
         blocks = (block for function in bodies for block in function.blocks)
         return [(i.opcode, i) for block in blocks for i in block.instructions]
+
+    @cached_property
+    def _with_operands(self) -> list[tuple[str, Any, list[Any]]]:
+        return [(opcode, each, list(each.operands)) for opcode, each in self._instructions]
 
     @cached_property
     def assembly(self) -> list[str]:

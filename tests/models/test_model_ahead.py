@@ -31,9 +31,7 @@ def requests():
     """Those that the survey foresaw, and those that were then made."""
     foreseen, made, get = [], [], Plans.get
     with pytest.MonkeyPatch.context() as spy:
-        spy.setattr(
-            backend, "planning_ahead", lambda *a: foreseen.extend(a[0]) or ahead.planning_ahead(*a)
-        )
+        spy.setattr(backend, "plan_ahead", lambda requests, *_: foreseen.extend(requests))
         spy.setattr(Plans, "get", lambda plans, *a: made.append(a) or get(plans, *a))
         lower_model(MODEL)
     return foreseen, made

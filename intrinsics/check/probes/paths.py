@@ -20,6 +20,10 @@ class Paths:
             if outcomes & outcome
         }
 
+    def reached(self, site: PreparedSite) -> set[int]:
+        """The addresses of its comparisons, each loop's among them; or none, if not noted."""
+        return {address for address, _ in self._taken.get(site, ())}
+
     def beyond(self, sites: list[PreparedSite]) -> list[PreparedSite]:
         """Few further sites, which between them take every path that these leave out."""
         seen = set().union(*(self._taken.get(site, ()) for site in sites))

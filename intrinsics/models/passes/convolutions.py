@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ...tvm_ir import nodes
 from ...tvm_ir.relax import nodes as relax
 from ...tvm_ir.relax.rewriting import Graph, Rule
 from ...tvm_ir.relax.tensors import (
@@ -17,7 +18,7 @@ from ...tvm_ir.relax.tensors import (
     shape_of,
     sizes_of,
 )
-from .layout import TO_NCHW, TO_NHWC, permute, reshape
+from .layout import ELEMENTWISE, TO_NCHW, TO_NHWC, permute, reshape
 
 op = relax.op
 
@@ -60,6 +61,26 @@ def _one_row(graph: Graph, call: Any) -> Any:
         padding = (0, left, 0, right), (0, *integers(attrs.output_padding))
         y = op.nn.conv2d_transpose(x, weight, strides, *padding, dilation, attrs.groups)
     return reshape(graph, graph.apply(y), sizes_of(call))
+
+
+def behind_one_row(graph: Graph, call: Any) -> Any:
+    """What follows a 1-D convolution, on its image of one row, where a kernel can take it in."""
+    if operator_of(call) not in ELEMENTWISE or call.ty.ndim != 3:
+        return None
+    shape = sizes_of(call)
+    one_row = *shape[:2], 1, shape[2]
+    tensors = [x for x in call.args if isinstance(x.ty, relax.TensorType) and sizes_of(x)]
+    views = (graph.sole_producer(x, "reshape") for x in tensors)
+    if not any(view is not None and sizes_of(view.args[0]) == one_row for view in views):
+        return None
+
+    def as_image(x: Any) -> Any:
+        if not any(x.same_as(tensor) for tensor in tensors):
+            return x
+        return reshape(graph, x, (*sizes_of(x)[:-1], 1, sizes_of(x)[-1]))
+
+    y = graph.apply(nodes.Call(call.op, list(map(as_image, call.args)), call.attrs))
+    return reshape(graph, y, shape)
 
 
 def _transposed(graph: Graph, call: Any) -> Any:

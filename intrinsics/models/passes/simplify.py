@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from ...tvm_ir import nodes
 from ...tvm_ir.nodes import Expr
 from ...tvm_ir.relax import nodes as relax
 from ...tvm_ir.relax import passes
@@ -42,9 +43,12 @@ def _simplified(graph: Graph, value: Any) -> Any:
         return _item(graph, value)
     if not operator_of(value) or not is_sized(value):
         return None
-    folded = fold(value)
+    if (folded := fold(value)) is not None:
+        return folded
+    if (moved := convolutions.behind_one_row(graph, value)) is not None:
+        return moved
     rule = _RULES.get(operator_of(value))
-    return folded if folded is not None or rule is None else rule(graph, value)
+    return None if rule is None else rule(graph, value)
 
 
 def _item(graph: Graph, item: Any) -> Any:
@@ -139,6 +143,28 @@ def _power(graph: Graph, call: Any) -> Any:
     return x if exponent == 1 else None
 
 
+def _max_pool(graph: Graph, call: relax.Call) -> Expr | None:
+    """Of a dequantised image, on its bytes. Each window must hold some of the image."""
+    steps: list[relax.Call] = []
+    x = call.args[0]
+    while (step := graph.producer(x, "multiply", "subtract")) is not None:
+        number = scalar_of(step.args[1])
+        least = 0 if operator_of(step) == "multiply" else -math.inf
+        if number is None or not least < number < math.inf or sizes_of(step.args[0]) != sizes_of(x):
+            return None
+        steps, x = [step, *steps], step.args[0]
+    cast, attrs = graph.producer(x, "astype"), call.attrs
+    if cast is None or dtype_of(cast.args[0]) not in ("int8", "uint8") or dtype_of(x) != "float32":
+        return None
+    is_padded_little = max(integers(attrs.padding)) < min(integers(attrs.pool_size))
+    if not is_padded_little or attrs.ceil_mode or integers(attrs.dilation) != (1, 1):
+        return None
+    y = graph.emit(nodes.Call(call.op, [cast.args[0]], attrs))
+    for step in (cast, *steps):
+        y = graph.emit(nodes.Call(step.op, [y, *step.args[1:]], step.attrs))
+    return y
+
+
 _RULES: dict[str, Rule] = {
     **convolutions.RULES,
     **scales.RULES,
@@ -147,6 +173,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(("nn.attention", "nn.attention_bias"), written_out),
     "add": _add,
     "matmul": _matmul,
+    "nn.max_pool2d": _max_pool,
     "nn.relu6": lambda graph, call: op.clip(call.args[0], 0.0, 6.0),
     "permute_dims": _permute,
     "power": _power,

@@ -1,4 +1,4 @@
-"""Validating a model's later layers on other cores, while this process is at the earlier ones.
+"""Validating a model's layers on several cores, before they are lowered.
 
 The other processes only fill the cache. Whatever they do not reach or fail at, this one checks
 itself, so they can change how long a compilation takes but not what comes of it.
@@ -9,14 +9,15 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 
 import numpy as np
 
+from ...ops.conv.chain import ChainSpec
 from ...ops.families import Planner
-from ...ops.plan import Plan
+from ...ops.plan import Epilogue, Plan
 from ...target.cpu import Cpu
 from ...toolchain import cache
 from ...toolchain.files import memory_file
@@ -47,18 +48,29 @@ class Survey(Plans):
         return Plan(schedule, lambda weight, bias: packed, ())
 
 
-@contextmanager
-def planning_ahead(requests: Sequence[Request], cpu: Cpu) -> Iterator[None]:
-    """The others start at the end, and the caller is to start at the beginning."""
-    marks = {request: ("planned", repr(request[0]), cpu.config) for request in requests}
-    new = [request for request in reversed(requests) if not cache.load(marks[request])]
+def plan_ahead(requests: Sequence[Request], plans: Plans, progress: Callable[[str], None]) -> None:
+    """This process starts at one end of what is not in the cache, and the others at the other."""
+    marks = {request: ("planned", repr(request[0]), plans.cpu.config) for request in requests}
+    new = sorted((request for request in requests if not cache.load(marks[request])), key=_kernels)
     count = min(len(os.sched_getaffinity(0)) - 1, _MOST_PROCESSES, len(new) // _LEAST_SHARE - 1)
+    if count < 1:
+        return
     with ExitStack() as processes:
         for number in range(count):
-            processes.enter_context(_planning(new[number::count], cpu))
-        yield
-    for request in new:
-        cache.store(marks[request], True)
+            processes.enter_context(_planning(new[::-1][number::count], plans.cpu))
+        for done, request in enumerate(new):
+            progress(f"Checking the kernels of {len(new)} layers: {done} done")
+            with suppress(NoKernel):
+                plans.get(*request)
+            cache.store(marks[request], True)
+
+
+def _kernels(request: Request) -> list[tuple[str, bool]]:
+    """Layers with equal endings mostly share their kernels, which one process can then compile."""
+    spec = request[0]
+    layers = spec.layers if isinstance(spec, ChainSpec) else (spec,)
+    endings = (getattr(layer, "epilogue", Epilogue()) for layer in layers)
+    return [(ending.activation or "", ending.residual) for ending in endings]
 
 
 @contextmanager
@@ -80,7 +92,6 @@ def _planning(requests: Sequence[Request], cpu: Cpu) -> Iterator[subprocess.Pope
 
 def serve() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # which removes temporary files
-    os.nice(10)
     cpu, requests = pickle.load(sys.stdin.buffer)
     plans = Plans(cpu, {}, is_quantised=False)
     for spec, planner in requests:

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...check.probes.probed import sharing_probes
 from ...diagnostics import ValidationError
 from ...ops.families import Planner
 from ...ops.plan import UNBOUNDED, Extent, Plan
@@ -46,7 +47,8 @@ class Plans:
         """Raises `NoKernel`."""
         if (key := (spec, planner)) not in self._planned:
             try:
-                self._planned[key] = planner(spec, self.cpu.target)
+                with sharing_probes():
+                    self._planned[key] = planner(spec, self.cpu.target)
             except ValueError as error:
                 self._planned[key] = str(error)
             except ValidationError as error:

@@ -8,7 +8,7 @@ from ...target.cpu import resolve_target
 from ..plan import ConvSpec, Plan
 from .blocking import Blocking, WinogradBlocking, model_of, winograd_blockings
 from .direct import plan_direct
-from .pointwise import is_pointwise, plan_pointwise
+from .pointwise import is_one_pixel, is_pointwise, plan_one_pixel, plan_pointwise
 from .shape import check_spec
 from .winograd import plan_winograd
 
@@ -19,6 +19,8 @@ def plan_conv2d(spec: ConvSpec, target: Any = None) -> Plan:
     cpu = resolve_target(target)
     if is_pointwise(spec, cpu):
         return plan_pointwise(spec, cpu)
+    if is_one_pixel(spec):
+        return plan_one_pixel(spec, cpu)
     blocking = choose_blocking(spec, cpu)
     if isinstance(blocking, WinogradBlocking):
         return plan_winograd(spec, blocking, cpu)

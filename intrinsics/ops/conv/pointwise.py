@@ -1,6 +1,7 @@
-"""A 1x1 convolution of NCHW images is a matrix product as it lies: filters times pixels."""
+"""1x1 convolutions that are matrix products as they lie: of NCHW images, or of a single pixel."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from ...target.caches import cache_sizes
 from ...target.cpu import Cpu
 from ...tvm_ir.nodes import te
 from ..matmul.blocks import Product, gemm_block
-from ..plan import ConvSpec, Plan
+from ..matmul.plan import plan_matmul
+from ..plan import ConvSpec, MatMulSpec, Plan
 from .shape import output_shape
 from .stages import (
     Image,
@@ -69,3 +71,24 @@ def plan_pointwise(spec: ConvSpec, cpu: Cpu) -> Plan:
         return [np.array(weights[:, :, 0, 0], np.float32, order="C"), bias_or_zeros(spec, biases)]
 
     return Plan(sch, pack, (kernel,))
+
+
+def is_one_pixel(spec: ConvSpec) -> bool:
+    """As in a squeeze-and-excite."""
+    batch, _, *image = spec.input_shape
+    return (
+        {batch, *image, *spec.weight_shape[2:], spec.groups} == {1}
+        and not any(spec.padding)
+        and spec.input_layout == spec.output_layout == "NHWC"
+    )
+
+
+def plan_one_pixel(spec: ConvSpec, cpu: Cpu) -> Plan:
+    filters, channels = spec.weight_shape[:2]
+    epilogue = replace(spec.epilogue, bias=True)
+    plan = plan_matmul(MatMulSpec((1, 1, 1, channels), (channels, filters), epilogue=epilogue), cpu)
+
+    def pack(weights: np.ndarray, biases: np.ndarray | None) -> list[np.ndarray]:
+        return plan.pack(weights[:, :, 0, 0].T, bias_or_zeros(spec, biases))
+
+    return replace(plan, pack=pack)
