@@ -5,7 +5,7 @@
 #include "../gemm/epilogue.h"
 #include "weights.h"
 
-enum { VECTORS = TILE_COLUMNS / LANES, CHAINS = VECTORS > 2 ? 1 : 2 };
+enum { VECTORS = TILE_COLUMNS / LANES, CHAINS = LANES == 16 ? 3 : VECTORS > 2 ? 1 : 2 };
 
 #define EACH_VECTOR(v) UNROLL for (int v = 0; v < VECTORS; v++)
 
@@ -25,7 +25,8 @@ INLINE void panel(float *out, const float *a, Weights w, int64_t blocks, int64_t
       }
     }
     EACH_VECTOR(v) {
-      const vf sum = CHAINS > 1 ? sums[v][0] + sums[v][CHAINS - 1] : sums[v][0];
+      vf sum = sums[v][0];
+      UNROLL for (int chain = 1; chain < CHAINS; chain++) sum += sums[v][chain];
       totals[v] += sum * vf_load(w.scales + v * LANES);
     }
   }

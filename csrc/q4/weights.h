@@ -29,15 +29,17 @@ INLINE vf load_zeros(const uint8_t *zeros) {
   return __builtin_convertvector(__builtin_convertvector(*(const narrow *)zeros, vi), vf);
 }
 
-/* Set into the mantissa of these powers of two, the halves of a byte each count in ones. */
-#define LOW_BASE 0x1p23f
-#define HIGH_BASE 0x1p19f
-
-/* code - zero, exactly, for one of a word's eight steps. */
+/* code - zero, exactly, for one of a word's eight steps.
+ *
+ * In the mantissa of `base` a code counts in ones. With the other half of the word set to ones,
+ * a single `and` picks both the code and the exponent of `base`. */
 INLINE vf centred(words codes, int step, vf zeros) {
-  const float base = step < 4 ? LOW_BASE : HIGH_BASE;
-  const words code = (codes >> 8 * (step % 4)) & (step < 4 ? 0x0F : 0xF0);
-  return (vf)(code | (words)vf_splat(base)) - (zeros + base);
+  const int first_bit = step % 4 * 8 + step / 4 * 4, place = first_bit % 16;
+  const float base = 0x1p23f / (1 << place);
+  uint32_t ones = 0xFFFF0000;
+  OPAQUE(ones); /* or the compiler would make it an `and` and an `or` for each step */
+  const words half = codes >> (first_bit - place) | ones;
+  return (vf)(half & ((words)vf_splat(base) | 0xF << place)) - (zeros + base);
 }
 
 /* Weights are read once, from far away, and hardware prefetchers stop at the end of each page. */

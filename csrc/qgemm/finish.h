@@ -64,7 +64,7 @@ INLINE void finish(const Finish *f, vi sums, int64_t i, int64_t j, int64_t count
   (void)i;
   const float least = A_IS_SIGNED ? -128 : 0, rounder = 0x1.8p23f; /* which leaves no fraction */
   const vf steps = __builtin_convertvector(sums, vf) * vf_load_upto(f->scale + j, count);
-  const vf rounded = vf_clamp(steps, -1024, 1024) + rounder - rounder;
+  const vf rounded = steps + rounder - rounder; /* inexact only far beyond the limits */
   const vi values = __builtin_convertvector(vf_clamp(rounded + f->zero, least, least + 255), vi);
   if (count >= LANES) *(narrow *)c = __builtin_convertvector(values, narrow);
   else ROLLED for (int x = 0; x < count; x++) c[x] = (c_value)values[x];

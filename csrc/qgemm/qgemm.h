@@ -65,6 +65,16 @@ static KERNEL void finish_tile(int rows, vi sums[][VECTORS], const Product *p, i
 #endif
 }
 
+/* Straight from the registers, as a convolution's sums are short. */
+INLINE void finish_whole_tile(words sums[][VECTORS], const Product *p, int64_t i, int64_t j) {
+  const Finish f = p->finish;
+  const int64_t stride = p->c_row_stride;
+  c_value *c = p->c + i * stride + j;
+  UNROLL for (int y = 0; y < TILE_ROWS; y++, c += stride) {
+    EACH_VECTOR(v) finish(&f, (vi)sums[y][v], i + y, j + v * LANES, LANES, c + v * LANES);
+  }
+}
+
 /* It also fetches a quarter of a panel from `ahead` bytes after each of its own. */
 INLINE void strip(int rows, const Product *p, int64_t i, int64_t ahead) {
   const int64_t depth = p->depth;
@@ -86,6 +96,10 @@ INLINE void strip(int rows, const Product *p, int64_t i, int64_t ahead) {
       }
     }
 
+    if (FINISH == REQUANTIZED && rows == TILE_ROWS && width == TILE_COLUMNS) {
+      finish_whole_tile(sums, p, i, j);
+      continue;
+    }
     vi spilled[TILE_ROWS][VECTORS];
     EACH_ROW(y) EACH_VECTOR(v) spilled[y][v] = (vi)sums[y][v];
     finish_tile(rows, spilled, p, i, j);

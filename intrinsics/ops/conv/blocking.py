@@ -73,9 +73,8 @@ def direct_model(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Model:
     batch, filters, height, width = output_shape(spec)
     channels, depth = spec.weight_shape[1], math.prod(spec.weight_shape[1:])
     whole = Block(filters // spec.groups, height, width)
-    gather = _TRANSPOSE if spec.input_layout == "NCHW" else _COPY
-
-    in_place = spec.input_layout == "NHWC" and not any(spec.padding)
+    in_place = _is_read_in_place(spec)
+    transposes = spec.input_layout == "NCHW" and not in_place
 
     def window(block: Block) -> int:
         spanned = math.prod(taps_of(spec).span(block.rows, block.columns)) * channels
@@ -85,14 +84,23 @@ def direct_model(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Model:
         pixels, panels = block.rows * block.columns, round_up(block.filters, tiles.columns // 2)
         compute = _whole_tiles(pixels, tiles) * panels * (depth + _TILE_ENDS) / 2 / tiles.lanes
         stream = _streaming(panels * depth, filters * depth, caches)
-        planes = channels * (spec.input_layout == "NCHW")
-        planes += block.filters * (spec.output_layout == "NCHW")
-        moves = window(block) * gather / tiles.lanes + planes * _TRANSPOSED_RUN
+        moves = window(block) * (_TRANSPOSE if transposes else _COPY) / tiles.lanes
+        if transposes:  # a row of each plane at a time
+            moves += channels * (_TRANSPOSED_RUN + taps_of(spec).span(block.rows, 1)[0] * _RUN)
+        if spec.output_layout == "NCHW":
+            moves += block.filters * _TRANSPOSED_RUN
         return _overlapped(compute, stream) + moves + _CALL
 
     step = tiles.columns if spec.groups == 1 else whole.filters
     blocks = _fitting(strips(whole, step), window, caches.l2 // 2)
     return Model(whole, batch * spec.groups, blocks, cycles)
+
+
+def _is_read_in_place(spec: ConvSpec) -> bool:
+    """As csrc/conv2d/direct.c decides."""
+    plane = math.prod(spec.input_shape[2:])
+    has_small_planes = spec.weight_shape[2:] == (1, 1) and plane < 256 and plane % 64 != 0
+    return not any(spec.padding) and (spec.input_layout == "NHWC" or has_small_planes)
 
 
 def depthwise_model(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Model:

@@ -5,7 +5,7 @@ import tvm
 from tvm import ir, relax
 
 from ..nodes import IRModule, find_all, rebuild
-from ..runtime import Module, ShapeTuple, Tensor, is_packed, viewed
+from ..runtime import Module, ShapeTuple, Tensor, is_packed, side_by_side, viewed
 from .tensors import is_constant, operator_of
 
 
@@ -35,7 +35,7 @@ def with_weights_apart(module: IRModule) -> tuple[IRModule, list[Tensor]]:
     main = relax.Function([*main.params, weights], body, main.ret_ty, main.is_pure, main.attrs)
     module = module.clone()
     module["main"] = relax.BlockBuilder(module).normalize(main)
-    return module, list(bindings)
+    return module, side_by_side(list(bindings))
 
 
 def may_write_inputs(module: IRModule) -> bool:
