@@ -14,13 +14,14 @@ typedef struct {
   int64_t c, y, x; /* strides */
 } Image;
 
-/* LANES channels of up to LANES pixels, from planes `plane` floats apart. */
+/* Up to LANES channels of up to LANES pixels, from planes `plane` floats apart. */
 INLINE void gather_square(float *to, int64_t pitch, const float *from, int64_t plane,
-                          int64_t pixels) {
+                          int64_t channels, int64_t pixels) {
   vf v[LANES];
-  UNROLL for (int c = 0; c < LANES; c++) v[c] = vf_load_upto(from + c * plane, pixels);
+  UNROLL for (int c = 0; c < LANES; c++)
+    v[c] = vf_load_upto(from + min_i64(c, channels - 1) * plane, pixels);
   transpose(v);
-  UNROLL for (int p = 0; p < LANES; p++) if (p < pixels) vf_store(to + p * pitch, v[p]);
+  UNROLL for (int p = 0; p < LANES; p++) if (p < pixels) vf_store_upto(to + p * pitch, v[p], channels);
 }
 
 /* Float number n of LANES interleaved pixels: first from red and green, then from those and blue. */
@@ -50,21 +51,23 @@ static KERNEL void gather_row(float *restrict to, int64_t pitch, const float *re
     }
     return;
   }
-  int64_t done = from_c == 1 || from_x == 1 ? channels / LANES * LANES : 0;
+  int64_t done = 0;
   if (from_c == 1) {
+    done = channels / LANES * LANES;
     ROLLED for (int64_t p = 0; p < pixels; p++) {
       ROLLED for (int64_t c = 0; c < done; c += LANES)
         vf_store(to + p * pitch + c, vf_load(from + p * from_x + c));
     }
-  } else if (pixels < LANES) {
-    ROLLED for (int64_t c = 0; c < done; c += LANES)
-      gather_square(to + c, pitch, from + c * from_c, from_c, pixels);
-  } else {
-    ROLLED for (int64_t c = 0; c < done; c += LANES) {
-      ROLLED for (int64_t next = 0; next < pixels; next += LANES) {
-        int64_t p = min_i64(next, pixels - LANES); /* the last square overlaps the one before */
-        gather_square(to + p * pitch + c, pitch, from + c * from_c + p, from_c, LANES);
-      }
+  }
+  /* A square with few channels is slower than copying them one by one. */
+  ROLLED for (; from_c != 1 && from_x == 1 && channels - done >= 4; done += LANES) {
+    const int is_whole = channels - done >= LANES && pixels >= LANES;
+    ROLLED for (int64_t next = 0; next < pixels; next += LANES) {
+      const int64_t p = max_i64(min_i64(next, pixels - LANES), 0); /* the last square overlaps */
+      float *square = to + p * pitch + done;
+      const float *planes = from + done * from_c + p;
+      if (is_whole) gather_square(square, pitch, planes, from_c, LANES, LANES);
+      else gather_square(square, pitch, planes, from_c, channels - done, pixels - p);
     }
   }
   ROLLED for (int64_t c = done; c < channels; c++) {

@@ -2,8 +2,8 @@
  *
  *   out[channel + c, y, x + p] = clamp(hot[p][c] + residual[channel + c, y, x + p], low, high)
  *
- * `hot` is dense, with `pitch` floats to a pixel. Strides count floats. The residual may be null,
- * and must not overlap the output.
+ * `hot` is dense, with `pitch` floats to a pixel, in whole vectors. Strides count floats. The
+ * residual may be null, and must not overlap the output.
  */
 #pragma once
 
@@ -33,18 +33,18 @@ INLINE int has_channels_last(const Output *o) {
   return o->c == 1 && (!o->residual || o->residual_c == 1);
 }
 
-/* LANES channels of up to LANES pixels, into planes. */
+/* Up to LANES channels of up to LANES pixels, into planes. */
 INLINE void scatter_square(const Output *o, float *to, const float *residual, const float *hot,
-                           int64_t pitch, int64_t pixels) {
+                           int64_t pitch, int64_t channels, int64_t pixels) {
   vf v[LANES];
   UNROLL for (int p = 0; p < LANES; p++) v[p] = vf_load(hot + min_i64(p, pixels - 1) * pitch);
   transpose(v);
-  if (residual) {
-    UNROLL for (int c = 0; c < LANES; c++)
-      v[c] += vf_load_upto(residual + c * o->residual_c, pixels);
-  }
-  UNROLL for (int c = 0; c < LANES; c++)
+  UNROLL for (int c = 0; c < LANES; c++) {
+    if (c >= channels) continue;
+    prefetch_at(to, c * o->c + 64); /* hardware does not follow so many planes */
+    if (residual) v[c] += vf_load_upto(residual + c * o->residual_c, pixels);
     vf_store_upto(to + c * o->c, vf_clamp(v[c], o->low, o->high), pixels);
+  }
 }
 
 static KERNEL void scatter(const Output *restrict o, int64_t channel, int64_t channels, int64_t y,
@@ -61,16 +61,15 @@ static KERNEL void scatter(const Output *restrict o, int64_t channel, int64_t ch
       }
     }
   } else if (o->x == 1 && (!residual || o->residual_x == 1)) {
-    ROLLED for (int64_t c = 0; c < done; c += LANES) {
-      const float *added = residual ? residual + c * o->residual_c : NULL;
-      if (pixels < LANES) {
-        scatter_square(o, to + c * o->c, added, hot + c, pitch, pixels);
-        continue;
-      }
+    done = channels;
+    ROLLED for (int64_t c = 0; c < channels; c += LANES) {
+      const int is_whole = channels - c >= LANES && pixels >= LANES;
       ROLLED for (int64_t next = 0; next < pixels; next += LANES) {
-        int64_t p = min_i64(next, pixels - LANES); /* the last square overlaps the one before */
-        scatter_square(o, to + c * o->c + p, added ? added + p : NULL, hot + p * pitch + c, pitch,
-                       LANES);
+        const int64_t p = max_i64(min_i64(next, pixels - LANES), 0); /* the last square overlaps */
+        const float *added = residual ? residual + c * o->residual_c + p : NULL;
+        const float *from = hot + p * pitch + c;
+        if (is_whole) scatter_square(o, to + c * o->c + p, added, from, pitch, LANES, LANES);
+        else scatter_square(o, to + c * o->c + p, added, from, pitch, channels - c, pixels - p);
       }
     }
   } else {

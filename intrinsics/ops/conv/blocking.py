@@ -104,7 +104,7 @@ def _is_read_in_place(spec: ConvSpec) -> bool:
 
 
 def depthwise_model(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Model:
-    """What a block copies of its input at a time, planes or a vector of channels, stays in L1."""
+    """What a block copies of its input at a time stays in L1 if it is planes, and else in L2."""
     batch, *sizes = output_shape(spec)
     whole, taps = Block(*sizes), taps_of(spec)
     in_place = spec.input_layout == spec.output_layout == "NHWC" and not spec.epilogue.residual
@@ -126,7 +126,7 @@ def depthwise_model(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Model:
             )
         return vectors * (compute + window(block) / tiles.lanes * _TRANSPOSE + _CALL) + _CALL
 
-    limit = caches.l2 // 2 if in_place else caches.l1 * 3 // 4
+    limit = caches.l1 * 3 // 4 if by_planes else caches.l2 // (2 if in_place else 4)
     return Model(whole, batch, _fitting(strips(whole, LINE), window, limit), cycles)
 
 
