@@ -14,6 +14,7 @@
 enum {
   HOT_PIXELS = 48, /* whole tiles and whole vectors on every target */
   COLOUR_ROW = 9,    /* three taps of three colours, with which mobile networks start */
+  FEW_FILTERS = 128,
   SMALL_PLANE = 256, /* floats */
   SHORT_RUN = 4 * TILE_PIXELS,
   HAS_LEAN = TILE_PIXELS == 8, /* 49 pixels are then 7 tiles; smaller tiles waste less as it is */
@@ -219,9 +220,11 @@ INLINE void run_panel(const Convolution *c, const Patches *in, Run run, Cursor *
   }
 }
 
-/* Those are quicker to step through than to transpose, unless they lie in few sets of L1. */
+/* For a few panels those are quicker to step through than to transpose, unless they lie in few sets
+ * of L1. On Zen 5 a step is 7% slower, which costs as much as transposing at about 150 filters. */
 INLINE int has_small_planes(const Convolution *c) {
-  return c->taps.height * c->taps.width == 1 && c->in.c < SMALL_PLANE && c->in.c % 64 != 0;
+  const int is_small = c->in.c < SMALL_PLANE && c->in.c % 64 != 0;
+  return is_small && c->taps.height * c->taps.width == 1 && c->filters <= FEW_FILTERS;
 }
 
 INLINE Patches patches_of(const Convolution *c, float *window) {

@@ -21,6 +21,7 @@ _CALL, _FORK = 300, 3000  # cycles to enter a kernel, and to wake the other thre
 _COPY, _TRANSPOSE = 1.5, 3  # cycles to gather one vector
 _RUN = 16  # cycles to start on another plane of an NCHW image, in the middle of a cache line
 _TRANSPOSED_RUN = 48  # likewise, where a vector of planes is read or written at once
+_BY_PLANES = 1.07  # of a tile that reads NCHW in place, beside one that reads channels last
 _TILE_ENDS = 4  # loading and storing a register tile costs as much as this many of its steps
 _TRANSFORM = 4  # cycles for one vector of one Winograd point, in either direction
 _THREADS = (1, 2, 4, 8, 16)
@@ -73,17 +74,19 @@ def direct_model(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Model:
     batch, filters, height, width = output_shape(spec)
     channels, depth = spec.weight_shape[1], math.prod(spec.weight_shape[1:])
     whole = Block(filters // spec.groups, height, width)
-    in_place = _is_read_in_place(spec)
-    transposes = spec.input_layout == "NCHW" and not in_place
 
     def window(block: Block) -> int:
         spanned = math.prod(taps_of(spec).span(block.rows, block.columns)) * channels
+        in_place = _is_read_in_place(spec, block)
         return min(spanned, block.rows * block.columns * depth) if in_place else spanned
 
     def cycles(block: Block) -> float:
         pixels, panels = block.rows * block.columns, round_up(block.filters, tiles.columns // 2)
         compute = _whole_tiles(pixels, tiles) * panels * (depth + _TILE_ENDS) / 2 / tiles.lanes
         stream = _streaming(panels * depth, filters * depth, caches)
+        transposes = spec.input_layout == "NCHW" and not _is_read_in_place(spec, block)
+        if spec.input_layout == "NCHW" and not transposes:
+            compute *= _BY_PLANES
         moves = window(block) * (_TRANSPOSE if transposes else _COPY) / tiles.lanes
         if transposes:  # a row of each plane at a time
             moves += channels * (_TRANSPOSED_RUN + taps_of(spec).span(block.rows, 1)[0] * _RUN)
@@ -96,11 +99,12 @@ def direct_model(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Model:
     return Model(whole, batch * spec.groups, blocks, cycles)
 
 
-def _is_read_in_place(spec: ConvSpec) -> bool:
+def _is_read_in_place(spec: ConvSpec, block: Block) -> bool:
     """As csrc/conv2d/direct.c decides."""
     plane = math.prod(spec.input_shape[2:])
-    has_small_planes = spec.weight_shape[2:] == (1, 1) and plane < 256 and plane % 64 != 0
-    return not any(spec.padding) and (spec.input_layout == "NHWC" or has_small_planes)
+    is_small = plane < 256 and plane % 64 != 0
+    by_planes = is_small and spec.weight_shape[2:] == (1, 1) and block.filters <= 128
+    return not any(spec.padding) and (spec.input_layout == "NHWC" or by_planes)
 
 
 def depthwise_model(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Model:
