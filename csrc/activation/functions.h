@@ -52,9 +52,15 @@ INLINE vf vf_tanh(vf x) {
   return vf_clamp(x * vf_polynomial(x * x, 4, above) / vf_polynomial(x * x, 4, below), -1, 1);
 }
 
-/* x / (1 + exp(e)). The quicker exp is imprecise only where the result is x, or tiny. */
+/* After a sum, the quicker exp adds no more error than rounding that sum did. */
+#ifdef ACTIVATION
+enum { HAS_EXACT_INPUT = 0 };
+#else
+enum { HAS_EXACT_INPUT = 1 };
+#endif
+
 INLINE vf over_one_plus_exp(vf x, vf e) {
-  return x / (1.0f + exp_in_range(vf_clamp(e, -87.3f, 89.0f), 0));
+  return x / (1.0f + exp_in_range(vf_clamp(e, -87.3f, 89.0f), HAS_EXACT_INPUT));
 }
 
 INLINE vf vf_sigmoid(vf x) { return over_one_plus_exp(vf_splat(1), -x); }

@@ -59,8 +59,9 @@ static KERNEL void gather_row(float *restrict to, int64_t pitch, const float *re
         vf_store(to + p * pitch + c, vf_load(from + p * from_x + c));
     }
   }
-  /* A square with few channels is slower than copying them one by one. */
-  ROLLED for (; from_c != 1 && from_x == 1 && channels - done >= 4; done += LANES) {
+  /* A square with under four channels is slower than copying them one by one. */
+  const int64_t in_squares = from_c != 1 && from_x == 1 ? channels - 3 : 0;
+  ROLLED for (; done < in_squares; done += LANES) {
     const int is_whole = channels - done >= LANES && pixels >= LANES;
     ROLLED for (int64_t next = 0; next < pixels; next += LANES) {
       const int64_t p = max_i64(min_i64(next, pixels - LANES), 0); /* the last square overlaps */

@@ -91,6 +91,23 @@ def test_a_padded_strided_convolution_is_requantised_exactly(dtype, tmp_path):
     np.testing.assert_array_equal(run(tmp_path, x)[0], expected)
 
 
+@pytest.mark.parametrize(("dtype", "scale"), [("uint8", 0.5), ("int8", 0.5), ("int8", -0.5)])
+def test_the_greatest_of_a_dequantised_window(dtype, scale):
+    limits = np.iinfo(dtype)
+    x = np.random.default_rng(0).integers(limits.min, limits.max, (1, 3, 7, 8), dtype, True)
+    x[:, 0] = limits.min
+    model = model_of(
+        f"""g ({dtype}[1,3,7,8] x) => (y) {{
+            a = DequantizeLinear(x, scale, zero)
+            y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(a)
+        }}""",
+        **{"scale": np.float32(scale), "zero": np.array(9, dtype)},
+    )
+    real = np.pad((x[0] - 9.0) * scale, [(0, 0), (1, 1), (1, 1)], constant_values=-np.inf)
+    windows = np.lib.stride_tricks.sliding_window_view(real, (3, 3), (1, 2))[:, ::2, ::2]
+    np.testing.assert_array_equal(compile_model(model).run({"x": x})[0][0], windows.max((3, 4)))
+
+
 @pytest.mark.parametrize("portable", [True, False])
 def test_ties_round_to_even_also_when_exported(portable, tmp_path):
     model = model_of("g (float[40] x) => (y) { y = Round(x) }")

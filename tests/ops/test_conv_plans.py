@@ -37,6 +37,25 @@ def test_pointwise_with_channels_last(filters, stride):
     assert plan_error(spec, plan_conv2d(spec)) < 3e-6
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_small_planes_are_read_where_they_lie(stride):
+    spec = ConvSpec((2, 21, 7, 7), (43, 21, 1, 1), (stride, stride), epilogue=EVERYTHING)
+    assert plan_error(spec, plan_conv2d(spec)) < 3e-6
+
+
+@pytest.mark.parametrize("filters", [8, 40])
+def test_three_taps_of_three_colours(filters):
+    spec = ConvSpec((1, 3, 9, 41), (filters, 3, 3, 3), (2, 2), (1, 1, 1, 1), algorithm="direct")
+    assert plan_error(spec, plan_conv2d(spec)) < 3e-6
+
+
+def test_one_pixel_is_a_product_with_a_vector():
+    spec = with_layouts(ConvSpec((1, 50, 1, 1), (13, 50, 1, 1), epilogue=SILU), ("NHWC", "NHWC"))
+    plan = plan_conv2d(spec)
+    assert plan.kernels == ("gemv_f32_packed_bias_silu",)
+    assert plan_error(spec, plan) < 3e-6
+
+
 def test_direct_on_parts_of_rows():
     spec = ConvSpec((1, 4, 3, 70), (6, 2, 1, 3), padding=(0, 2, 0, 2), dilation=(1, 2), groups=2)
     assert plan_error(spec, plan_direct(spec, Block(3, 2, 32), None)) < 3e-6
@@ -48,6 +67,8 @@ def test_direct_on_parts_of_rows():
         (("NHWC", "NHWC"), 3, 1, False),
         (("NHWC", "NHWC"), 3, 2, False),
         (("NHWC", "NHWC"), 5, 1, True),
+        (("NHWC", "NHWC"), 5, 1, False),
+        (("NHWC", "NHWC"), 5, 2, False),
         (("NHWC", "NHWC"), 7, 1, False),
         (("NCHW", "NCHW"), 3, 1, True),
         (("NCHW", "NHWC"), 3, 2, False),
