@@ -22,7 +22,7 @@
 #ifdef __clang__
 #define UNROLL _Pragma("clang loop unroll(full)")
 #define ROLLED _Pragma("clang loop unroll(disable)")
-#else /* exported models may be built with gcc */
+#else /* exported models may be built with gcc, which warns if such a loop's test has `&&` */
 #define UNROLL _Pragma("GCC unroll 64")
 #define ROLLED _Pragma("GCC unroll 1")
 #endif

@@ -5,22 +5,22 @@
  * The weights are dense, and their last panel is whole. The images may have any strides.
  *
  * An input that needs no padding is read in place, if it has channels last, or small planes and a
- * 1x1 filter. Any other is first gathered into `window`, which has room for all channels of the
+ * few 1x1 filters. Any other is first gathered into `window`, which has room for all channels of the
  * rows and columns that the taps span.
  */
 #include "problem.h"
 #include "tile.h"
 
 enum {
-  HOT_PIXELS = 48, /* whole tiles and whole vectors on every target */
+  HOT_PIXELS = 48,   /* whole tiles and whole vectors on every target */
   COLOUR_ROW = 9,    /* three taps of three colours, with which mobile networks start */
-  FEW_FILTERS = 128,
   SMALL_PLANE = 256, /* floats */
+  FEW_FILTERS = 128,
   SHORT_RUN = 4 * TILE_PIXELS,
   HAS_LEAN = TILE_PIXELS == 8, /* 49 pixels are then 7 tiles; smaller tiles waste less as it is */
 };
 
-/* The input as the tiles read it: for each tap, `depth` floats `next_c` apart. Distances count floats. */
+/* The input as the tiles read it: for each tap, `depth` floats that lie `next_c` floats apart. */
 typedef struct {
   const float *data;
   int64_t width;          /* of the output */

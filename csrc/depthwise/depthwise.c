@@ -131,6 +131,8 @@ KERNEL void depthwise_f32(const Convolution *c, float *window, float *hot) {
   Convolution in_place = *c;
   const int has_vectors = c->in.c == 1 && c->out.c == 1 && !c->out.residual;
   in_place.filters = has_vectors ? c->filters / LANES * LANES : 0;
-  ROLLED for (int64_t y = 0; in_place.filters && y < c->height; y++) any_row(&in_place, y);
+  if (in_place.filters) {
+    ROLLED for (int64_t y = 0; y < c->height; y++) any_row(&in_place, y);
+  }
   through_window(c, in_place.filters, window, hot);
 }

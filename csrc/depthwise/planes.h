@@ -66,7 +66,8 @@ INLINE void copy_plane(int stride, const Convolution *conv, int64_t c, float *wi
   const int64_t y0 = max_i64(top, 0), y1 = min_i64(spanned_rows(conv), in.height + top);
   const int64_t x0 = max_i64(left, 0), columns = min_i64(spanned_columns(conv), in.width + left) - x0;
   const int64_t first = x0 % 2 * pitch + x0 / 2, second = (x0 + 1) % 2 * pitch + (x0 + 1) / 2;
-  ROLLED for (int64_t y = y0; y < y1 && columns > 0; y++) {
+  if (columns <= 0) return;
+  ROLLED for (int64_t y = y0; y < y1; y++) {
     const float *from = in.data + c * in.c + (y - top) * in.y + x0 - left;
     float *to = window + y * stride * pitch;
     if (stride == 1) copy_row(to + x0, from, columns);

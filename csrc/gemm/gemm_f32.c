@@ -83,7 +83,8 @@ static __attribute__((noinline)) void finish_in_memory(int rows, float sums[][TI
                                                        const Slice *s, int64_t i, int64_t j) {
   const int64_t width = min_i64(s->n - j, TILE_COLUMNS), c_row_stride = s->c_row_stride;
   float *c = s->c + i * c_row_stride + j;
-  ROLLED for (int64_t x = 0; s->continues && x < width; x += LANES) {
+  const int64_t begun = s->continues ? width : 0;
+  ROLLED for (int64_t x = 0; x < begun; x += LANES) {
     ROLLED for (int y = 0; y < rows; y++) {
       const vf earlier = vf_load_upto(c + y * c_row_stride + x, width - x);
       vf_store(&sums[y][x], vf_load(&sums[y][x]) + earlier);
@@ -106,8 +107,10 @@ INLINE void tile(int rows, int vectors, const Slice *s, int64_t i, int64_t j, in
   float *c = s->c + i * s->c_row_stride + j;
   prefetch_tile(rows, vectors, c, s->c_row_stride);
   const Epilogue *e = &s->epilogue;
-  if (e->residual)
-    prefetch_tile(rows, vectors, e->residual + i * e->residual_row_stride + j, e->residual_row_stride);
+  if (e->residual) {
+    const int64_t stride = e->residual_row_stride;
+    prefetch_tile(rows, vectors, e->residual + i * stride + j, stride);
+  }
 
   vf sums[TILE_ROWS][VECTORS];
   EACH_ROW(y) EACH_VECTOR(v) sums[y][v] = (vf){0};

@@ -21,7 +21,9 @@ INLINE void gather_square(float *to, int64_t pitch, const float *from, int64_t p
   UNROLL for (int c = 0; c < LANES; c++)
     v[c] = vf_load_upto(from + min_i64(c, channels - 1) * plane, pixels);
   transpose(v);
-  UNROLL for (int p = 0; p < LANES; p++) if (p < pixels) vf_store_upto(to + p * pitch, v[p], channels);
+  UNROLL for (int p = 0; p < LANES; p++) {
+    if (p < pixels) vf_store_upto(to + p * pitch, v[p], channels);
+  }
 }
 
 /* Float number n of LANES interleaved pixels: first from red and green, then from those and blue. */

@@ -31,11 +31,12 @@ typedef struct {
 /* The offsets, less what shifting a adds to each column: the product of a row of zeros. */
 INLINE void fill_starts(const Product *p, const int32_t *offsets, word *starts) {
   const words shifted_zeros = splat_word((uint8_t)A_SHIFT * 0x01010101u);
+  const int64_t shifted_depth = A_SHIFT == 0 ? 0 : p->depth;
   ROLLED for (int64_t j = 0; j < p->n; j += TILE_COLUMNS) {
     const b_item *b = p->b + j / TILE_COLUMNS * p->b_panel_stride;
     words excess[VECTORS];
     EACH_VECTOR(v) excess[v] = (words){0};
-    ROLLED for (int64_t r = 0; A_SHIFT != 0 && r < p->depth; r++) {
+    ROLLED for (int64_t r = 0; r < shifted_depth; r++) {
       EACH_VECTOR(v) {
         const words panel_row = load_words(b + r * PANEL_ROW + v * LANES * GROUP);
         excess[v] = dot(excess[v], shifted_zeros, panel_row);
