@@ -58,7 +58,8 @@ INLINE void walk_strip(Square taps, const Convolution *c, Strip s) {
     if (y >= 0) {
       float *to = output_at(&c->out, s.f, y, s.x);
       UNROLL for (int p = 0; p < width; p++, to += c->out.x) {
-        if (p < s.pixels) vf_store_partial(to, finished(sums[0][p], c->out.low, c->out.high), s.lanes);
+        if (p >= s.pixels) continue;
+        vf_store_partial(to, finished(sums[0][p], c->out.low, c->out.high), s.lanes);
       }
     }
     UNROLL for (int j = 0; j < open; j++) {

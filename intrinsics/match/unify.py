@@ -126,6 +126,7 @@ class Unifier:
             and found.name == wanted.name
             and (theirs := _bounds(found.args[0]))
         ):
+            theirs = tuple(_in_steps_of_an_index(p, found.args[1]) for p in theirs)
             paired = replace(so_far, conditions=(*so_far.conditions, (bounds, theirs)))
             yield from self._in_order(wanted.args[1:], found.args[1:], paired)
         else:  # the loops need no padding
@@ -250,6 +251,20 @@ def _bounds(condition: Expr) -> tuple[Poly, ...]:
     """The `p` of each `p >= 0` in a conjunction; nothing if it has other terms."""
     parts = [compared(part, ">=0") for part in chain("and", condition)]
     return () if any(p is None for p in parts) else tuple(p for p in parts if p is not None)
+
+
+def _in_steps_of_an_index(bound: Poly, guarded: Expr) -> Poly:
+    """TVM turns `4y + 2h < 102` into `2y + h < 51`, though the index keeps its common factor."""
+
+    def step(p: Poly) -> int:
+        return math.gcd(*(factor for symbols, factor in p.terms.items() if symbols)) or 1
+
+    indices = [index for load in loads(guarded) for index in load.indices]
+    for factor in (1, *(max(step(index) // step(bound), 1) for index in indices)):
+        scaled = bound * factor
+        if any((scaled + i * sign).constant is not None for i in indices for sign in (1, -1)):
+            return scaled
+    return bound
 
 
 def _offsets(expr: Expr) -> list[int]:

@@ -19,6 +19,7 @@ SIZE_LIMIT = 1 << 30  # bytes
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _BYTES_BETWEEN_TRIMS = 1 << 24  # on average; listing the folder at each store would cost too much
 Part = str | bytes | int | None | Iterable["Part"]
+_unwritten: dict[Path, bytes] = {}
 
 
 def folder() -> Path:
@@ -92,8 +93,11 @@ def cached_with_inputs(key: Part, make: Callable[[], tuple[T, Inputs]]) -> tuple
 
 def load(key: Part) -> Any:
     """The stored value, or None if it is absent or damaged."""
+    path = _path(key)
+    if path in _unwritten:
+        return pickle.loads(_unwritten[path])
     with suppress(OSError):
-        data = _path(key).read_bytes()
+        data = path.read_bytes()
         checksum, payload = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
         if hashlib.sha256(payload).digest() == checksum:
             return pickle.loads(payload)
@@ -103,9 +107,12 @@ def load(key: Part) -> Any:
 def store(key: Part, value: object) -> None:
     path, payload = _path(key), pickle.dumps(value)
     checksum = hashlib.sha256(payload).digest()
-    with suppress(OSError):  # a full or read-only disk costs time, not the result
+    _unwritten.pop(path, None)
+    try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, [checksum, payload])
+    except OSError:  # a full or read-only disk; each layer of a model would compile anew
+        _unwritten[path] = payload
     if int.from_bytes(checksum, "little") % _BYTES_BETWEEN_TRIMS < len(payload):
         trim()
 

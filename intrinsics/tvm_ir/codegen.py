@@ -23,6 +23,8 @@ _FRAGILE_PASSES = {
     # It mixes the widths of indices, where it cuts a loop at a condition.
     "mismatched types": "s_tir.LoopPartition",
     "exceeds range of int32": "s_tir.LoopPartition",
+    # It fails to tell whether a function with a size such as `n + 2` only reshapes.
+    "CanProveDivisible(info.padding_factor": "RewriteDataflowReshape",
 }
 # Reads a module as JSON, takes a target as its argument, and prints the assembly.
 ASSEMBLY_SCRIPT = """\

@@ -1,4 +1,4 @@
-"""What the validator spares a kernel: probes that an earlier layer had, and tests of addresses."""
+"""What the validator spares a kernel: probes that it has had, and tests of addresses."""
 
 import pytest
 from tvm import s_tir, te
@@ -66,3 +66,11 @@ def test_an_address_that_is_only_prefetched_is_not_tested(use, is_tested):
     tensorize(sch, loop, dot(use + PLAIN), check="static")
     (record,) = records_in(sch.mod.functions.values())
     assert record.kernel.program.may_test_addresses == is_tested
+
+
+def test_a_cache_that_cannot_be_written_still_serves_this_process(probed, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    kernel = dot(PLAIN)
+    assert all(validate(*place(20), kernel).ok for _ in range(2))
+    assert probed == [20]

@@ -41,6 +41,21 @@ def test_an_image_that_is_also_an_output_is_written_whole():
     assert not any(" + " in name for step in report.steps for name in step.names)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = Conv(x, w1)  c = Conv<group=48, pads=[1,1,1,1]>(a, w2)  y = Add(c, a)",
+        "a = Conv(x, w1)  c = Conv<group=48, strides=[4,4]>(a, w2)  y = Conv(c, w3)",
+    ],
+    ids=["its input is its residual", "it skips rows"],
+)
+def test_a_depthwise_layer_that_cannot_follow_stays_apart(body):
+    weights = {name: shape for name, shape in WEIGHTS.items() if name in body}
+    report = checked(model_of(f"g (float[1,8,64,64] x) => (y) {{ {body} }}", **weights)).report
+    assert all(placement.kernels for placement in report)
+    assert report.steps[0].names == (report.placements[0].name,)
+
+
 def test_a_users_kernel_takes_its_part_of_a_chain():
     x = te.placeholder((4,), name="x")
     y = te.compute((4,), lambda i: te.max(x[i], 0.0), name="relu4")

@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import tvm
-from small_models import calls_in, kernels_of, model_of, module_of, reference
+from small_models import calls_in, checked, kernels_of, model_of, module_of, reference
 from tvm import relax, tirx
 
 from intrinsics.models import compile_model, export_c, offload
@@ -147,3 +147,11 @@ def test_a_symbolic_module_gets_kernels():
     for rows in (1, 1000):
         y = main(tvm.runtime.tensor(x := normal(rows, 24))).numpy()
         assert difference(y, np.maximum(x @ weight, 0)) < 1e-5
+
+
+def test_a_batch_of_transposed_convolutions_of_any_length():
+    model = model_of(
+        "g (float[2,4,L] x) => (y) { y = ConvTranspose<pads=[1,1]>(x, w) }", w=(4, 6, 3)
+    )
+    x = np.random.default_rng(0).standard_normal((2, 4, 17), np.float32)
+    checked(model, {"x": x}, shapes={"x": (2, 4, range(1, 40))})

@@ -56,6 +56,13 @@ def test_one_pixel_is_a_product_with_a_vector():
     assert plan_error(spec, plan) < 3e-6
 
 
+@pytest.mark.parametrize(("stride", "dilation", "taps"), [(4, 2, 3), (4, 6, 1)])
+def test_a_stride_and_a_dilation_with_a_common_factor(stride, dilation, taps):
+    steps = (stride, stride), (1, 6, 2, 5), (dilation, dilation)
+    spec = ConvSpec((1, 2, 21, 24), (5, 2, 3, taps), *steps)
+    assert plan_error(spec, plan_direct(spec, Block(32, 2, 9), None)) < 3e-6
+
+
 def test_direct_on_parts_of_rows():
     spec = ConvSpec((1, 4, 3, 70), (6, 2, 1, 3), padding=(0, 2, 0, 2), dilation=(1, 2), groups=2)
     assert plan_error(spec, plan_direct(spec, Block(3, 2, 32), None)) < 3e-6

@@ -57,6 +57,7 @@ def _runs(function: relax.Function) -> Iterator[Run]:
         for variable, layer in _convolutions(block):
             spec, image = convolution_spec(layer), layer.anchor.args[0]
             is_private = isinstance(image, relax.DataflowVar) and uses[image] == 1
+            is_private &= not image.same_as(layer.residual)  # a composite takes it once for both
             follows = (
                 is_private and image in ending_in and can_follow(ending_in[image][image], spec)
             )

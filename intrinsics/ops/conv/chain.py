@@ -40,7 +40,8 @@ def can_follow(first: ConvSpec, second: ConvSpec) -> bool:
     if first.epilogue.residual:
         return False
     if is_depthwise(second):
-        return first.groups == 1
+        # If it skips rows, TVM cannot show that its blocks may run in parallel.
+        return first.groups == 1 and second.weight_shape[2] >= second.stride[0]
     is_pointwise = second.weight_shape[2:] == second.stride == (1, 1) and not any(second.padding)
     return is_depthwise(first) and second.groups == 1 and is_pointwise
 
