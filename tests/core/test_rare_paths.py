@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tvm import te, tirx
+from tvm import s_tir, te, tirx
 from workloads import job
 
 from intrinsics import build, call, decl_tensor_intrin, tensorize, validate
@@ -289,3 +289,20 @@ def test_a_sum_of_integers_matches_however_tvm_regroups_it():
             for d in validate(work.sch, work.inner[0], kernel, check="static").diagnostics
             if d.severity == "error"
         ] == expected
+
+
+def test_a_long_sum_of_many_equal_terms_may_drift():
+    """Half of its inputs are -0 in one probe, and their exponentials are all rounded one way."""
+
+    def stages():
+        x, t = te.placeholder((32000,), name="x"), te.reduce_axis((0, 32000), "t")
+        return x, te.compute((1,), lambda _: te.sum(te.exp(te.min(x[t], 1.0) - 1.0), t), "z")
+
+    code = """#include <math.h>
+    void f(const float *x, float *z) {
+      *z = 0;
+      for (int t = 0; t < 32000; t++) *z += expf(fminf(x[t], 1) - 1);
+    }"""
+    kernel = decl_tensor_intrin(stages()[-1].op, lambda i, o: call("f", *i, *o), code=code)
+    sch = s_tir.Schedule(te.create_prim_func(stages()))
+    assert not validate(sch, sch.get_loops("z")[0], kernel).diagnostics

@@ -318,8 +318,11 @@ def _sum_of_reals(factors: list[Bounded], lengths: list[int], dtype: str) -> Bou
 
 
 def _has_few_values(values: Any, resolution: float) -> bool:
+    """Or one other than 0 that is a quarter of them, as `exp` makes of many zeros."""
     first = np.asarray(values).flat[:_CANCELLING_FROM]
-    return len(np.unique(np.rint(np.log(np.abs(first)) / resolution))) <= len(first) // 4 + 1
+    levels, counts = np.unique(np.rint(np.log(np.abs(first)) / resolution), return_counts=True)
+    commonest = counts[np.isfinite(levels)].max(initial=0)
+    return len(levels) <= len(first) // 4 + 1 or bool(commonest > len(first) // 4)
 
 
 def _sum_of_integers(factors: list[Bounded], lengths: list[int], dtype: str) -> Bounded:
