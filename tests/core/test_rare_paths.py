@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from tvm import s_tir, te, tirx
+from tvm import te, tirx
 from workloads import job
 
-from intrinsics import build, call, decl_tensor_intrin, tensorize, validate
+from intrinsics import build, call, decl_tensor_intrin, tensorize, validate, verify
 from intrinsics.schedule.record import records_in
 
 LOOP = "for (long p = 0; p < n; p++)"
@@ -295,14 +295,18 @@ def test_a_long_sum_of_many_equal_terms_may_drift():
     """Half of its inputs are -0 in one probe, and their exponentials are all rounded one way."""
 
     def stages():
-        x, t = te.placeholder((32000,), name="x"), te.reduce_axis((0, 32000), "t")
-        return x, te.compute((1,), lambda _: te.sum(te.exp(te.min(x[t], 1.0) - 1.0), t), "z")
+        x = te.placeholder((32000,), name="x")
+        r, t = te.reduce_axis((0, 32000), "r"), te.reduce_axis((0, 32000), "t")
+        peak = te.compute((1,), lambda _: te.max(x[r], r), "peak")
+        total = te.compute((1,), lambda _: te.sum(te.exp(x[t] - peak[0]), t), "total")
+        return x, te.compute((32000,), lambda p: te.exp(x[p] - peak[0]) / total[0], "z")
 
     code = """#include <math.h>
     void f(const float *x, float *z) {
-      *z = 0;
-      for (int t = 0; t < 32000; t++) *z += expf(fminf(x[t], 1) - 1);
+      float peak = x[0], total = 0;
+      for (int t = 1; t < 32000; t++) peak = x[t] > peak ? x[t] : peak;
+      for (int t = 0; t < 32000; t++) total += z[t] = expf(x[t] - peak);
+      for (int t = 0; t < 32000; t++) z[t] /= total;
     }"""
     kernel = decl_tensor_intrin(stages()[-1].op, lambda i, o: call("f", *i, *o), code=code)
-    sch = s_tir.Schedule(te.create_prim_func(stages()))
-    assert not validate(sch, sch.get_loops("z")[0], kernel).diagnostics
+    assert not verify(kernel).diagnostics
