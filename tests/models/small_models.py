@@ -3,8 +3,9 @@
 import numpy as np
 import onnxruntime
 from onnx import numpy_helper, parser
-from tvm import relax
+from tvm import relax, te
 
+from intrinsics import call, decl_tensor_intrin
 from intrinsics.models import compile_model
 from intrinsics.models.trial import difference, sample_feeds
 
@@ -38,6 +39,16 @@ def checked(model, feeds=None, **options):
 def kernels_of(compiled):
     """Each placement's operators, joined by `+`, with whether a kernel ran them."""
     return [("+".join(p.operators), bool(p.kernels)) for p in compiled.report]
+
+
+def relu():
+    """A user's kernel, named `relu4`."""
+    x = te.placeholder((4,), name="x")
+    y = te.compute((4,), lambda i: te.max(x[i], 0.0), name="relu4")
+    code = """void f(const float *x, float *y) {
+      for (int i = 0; i < 4; i++) y[i] = x[i] > 0 ? x[i] : 0;
+    }"""
+    return decl_tensor_intrin(y.op, lambda ins, outs: call("f", *ins, *outs), code=code)
 
 
 def module_of(function, **shapes):

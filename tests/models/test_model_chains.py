@@ -3,10 +3,8 @@
 import numpy as np
 import pytest
 from exporting import make, run
-from small_models import checked, kernels_of, model_of, reference
-from tvm import te
+from small_models import checked, kernels_of, model_of, reference, relu
 
-from intrinsics import call, decl_tensor_intrin
 from intrinsics.models import export_c
 from intrinsics.models.trial import difference
 
@@ -57,19 +55,13 @@ def test_a_depthwise_layer_that_cannot_follow_stays_apart(body):
 
 
 def test_a_users_kernel_takes_its_part_of_a_chain():
-    x = te.placeholder((4,), name="x")
-    y = te.compute((4,), lambda i: te.max(x[i], 0.0), name="relu4")
-    code = """void f(const float *x, float *y) {
-      for (int i = 0; i < 4; i++) y[i] = x[i] > 0 ? x[i] : 0;
-    }"""
-    own = decl_tensor_intrin(y.op, lambda ins, outs: call("f", *ins, *outs), code=code)
     model = model_of(
         """g (float[1,48,64,64] x) => (y) {
             c = Conv<group=48, pads=[1,1,1,1]>(x, w2)  d = Relu(c)  y = Conv(d, w3)
         }""",
         **{name: WEIGHTS[name] for name in ("w2", "w3")},
     )
-    assert ("relu4",) in [p.kernels for p in checked(model, intrinsics=[own]).report]
+    assert ("relu4",) in [p.kernels for p in checked(model, intrinsics=[relu()]).report]
 
 
 @pytest.mark.thorough

@@ -2,7 +2,7 @@ import runpy
 from pathlib import Path
 
 import pytest
-from small_models import checked, model_of, module_of
+from small_models import checked, model_of, module_of, relu
 from tvm import relax, te
 
 from intrinsics import ValidationError, call, decl_tensor_intrin
@@ -50,15 +50,6 @@ def product(
 
     options = {"code": PRODUCT, "cflags": f"-DFIRST={first}", "requires": limits(m, n, k)}
     return decl_tensor_intrin((layer if is_layer else sums).op, calls, **options)
-
-
-def relu():
-    x = te.placeholder((4,), name="x")
-    y = te.compute((4,), lambda i: te.max(x[i], 0.0), name="relu4")
-    code = """void f(const float *x, float *y) {
-      for (int i = 0; i < 4; i++) y[i] = x[i] > 0 ? x[i] : 0;
-    }"""
-    return decl_tensor_intrin(y.op, lambda ins, outs: call("f", *ins, *outs), code=code)
 
 
 def outcomes(compiled):

@@ -15,7 +15,7 @@ from ...target.caches import Caches
 from ..plan import ConvSpec
 from .shape import ceil_div, is_depthwise, output_shape, round_up, taps_of
 
-_FLOAT = 4  # bytes
+FLOAT = 4  # bytes
 _L2_RATE, _L3_RATE, _MEMORY_RATE = 32, 16, 4  # bytes a cycle
 _CALL, _FORK = 300, 3000  # cycles to enter a kernel, and to wake the other threads
 _COPY, _TRANSPOSE = 1.5, 3  # cycles to gather one vector
@@ -120,8 +120,8 @@ def depthwise_model(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Model:
     def cycles(block: Block) -> float:
         vectors = ceil_div(block.filters, tiles.lanes)
         compute = block.rows * round_up(block.columns, 8) * math.prod(taps.sizes) / 2
-        overlap = taps.span(block.rows, 1)[0] / (block.rows * spec.stride[0])
         if by_planes:
+            overlap = taps.span(block.rows, 1)[0] / (block.rows * spec.stride[0])
             return vectors * (compute * overlap + tiles.lanes * _RUN) + _CALL
         if in_place:  # a share of the channels is not contiguous, which defeats the prefetcher
             loads = window(block) / tiles.lanes * _COPY
@@ -141,7 +141,7 @@ def model_of(spec: ConvSpec, tiles: Tiles, caches: Caches) -> Model:
 
 def handover(floats: int, caches: Caches) -> float:
     """Cycles that one layer takes to leave an image for the next, and that one to fetch it."""
-    return floats * _FLOAT / (_L3_RATE if floats * _FLOAT > caches.l2 // 4 else 4 * _L2_RATE)
+    return floats * FLOAT / (_L3_RATE if floats * FLOAT > caches.l2 // 4 else 4 * _L2_RATE)
 
 
 def _goes_by_planes(spec: ConvSpec, tiles: Tiles) -> bool:
@@ -234,10 +234,10 @@ class _WinogradModel:
         stream = _streaming(panels * self.channels, weights, self.caches)
         # Weights pass through L2 too, and push out what does not fit beside them.
         held = points * count * (self.channels + block.filters)
-        beside = min(panels * self.channels, self.caches.l2 // _FLOAT // 4)
-        fill = (held + beside) * _FLOAT / self.caches.l2
+        beside = min(panels * self.channels, self.caches.l2 // FLOAT // 4)
+        fill = (held + beside) * FLOAT / self.caches.l2
         evicted = max(math.log2(fill / 0.75), 0) / 2
-        reloaded = evicted * (held + points * count * block.filters) * _FLOAT / _L3_RATE
+        reloaded = evicted * (held + points * count * block.filters) * FLOAT / _L3_RATE
         transform = points * count * block.filters / lanes * _TRANSFORM
         return _overlapped(compute, stream) + reloaded + transform + 2 * _CALL
 
@@ -254,9 +254,9 @@ def _whole_tiles(pixels: int, tiles: Tiles) -> int:
 
 def _streaming(floats: int, all_weights: int, caches: Caches) -> float:
     """Cycles to read `floats` of weights from the cache that holds all of them."""
-    if all_weights * _FLOAT <= caches.l2 // 2:
-        return floats * _FLOAT / _L2_RATE
-    return floats * _FLOAT / (_L3_RATE if all_weights * _FLOAT <= caches.l3 * 0.6 else _MEMORY_RATE)
+    if all_weights * FLOAT <= caches.l2 // 2:
+        return floats * FLOAT / _L2_RATE
+    return floats * FLOAT / (_L3_RATE if all_weights * FLOAT <= caches.l3 * 0.6 else _MEMORY_RATE)
 
 
 def _overlapped(compute: float, stream: float) -> float:
@@ -286,7 +286,7 @@ def strips(whole: Block, filter_step: int) -> list[Block]:
 
 def _fitting(blocks: list[Block], floats: Callable[[Block], int], limit: int) -> list[Block]:
     """The blocks within `limit` bytes, or else the smallest."""
-    most = max(limit // _FLOAT, min(map(floats, blocks)))
+    most = max(limit // FLOAT, min(map(floats, blocks)))
     return [block for block in blocks if floats(block) <= most]
 
 

@@ -18,14 +18,13 @@ from ...target.caches import cache_sizes
 from ...target.cpu import Cpu, resolve_target
 from ...tvm_ir.codegen import Target
 from ..plan import ConvSpec, Plan
-from .blocking import Block, Blocking, Model, handover, model_of, strips
+from .blocking import FLOAT, Block, Blocking, Model, handover, model_of, strips
 from .direct import Stages, describe, packed
 from .plan import choose_blocking
 from .shape import is_depthwise, output_shape, taps_of
 from .stages import cut_into_blocks, input_of, run_in_parallel, schedule_for
 
 _LONGEST = 3
-_FLOAT = 4  # bytes
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,7 @@ def _blocking(layers: tuple[ConvSpec, ...], cpu: Cpu) -> Blocking | None:
         images = sum(part.filters * part.rows * part.columns for part in parts[:-1])
         depths = (math.prod(layer.weight_shape[1:]) for layer in layers)
         weights = sum(part.filters * depth for part, depth in zip(parts, depths))
-        return (images + weights) * _FLOAT <= caches.l2 * 3 // 4
+        return (images + weights) * FLOAT <= caches.l2 * 3 // 4
 
     def cycles(block: Block) -> float:
         return sum(model.cycles(part) for model, part in zip(models, _parts(layers, block)))
